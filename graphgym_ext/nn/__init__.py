@@ -1,0 +1,1 @@
+"""Torch modules with plain arguments. Nothing here reads GraphGym's config."""

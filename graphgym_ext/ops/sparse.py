@@ -1,0 +1,154 @@
+"""Sparse matrices whose product is differentiable, stackable under vmap and capture-safe.
+
+Shapes: the matrix is ``[M, N]`` with ``E`` entries, features are ``[N, F]``, and ``R`` runs stack.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Norm = Literal["sum", "mean", "gcn"]
+
+
+class Layout(NamedTuple):
+    """Compressed rows. Position ``p`` holds entry ``order[p]``, which lies in column ``col[p]``."""
+
+    start: Tensor
+    col: Tensor
+    order: Tensor
+
+    @staticmethod
+    def of(row: Tensor, col: Tensor, num_rows: int) -> "Layout":
+        row, order = row.sort(stable=True)
+        rows = torch.arange(num_rows, device=row.device)
+        # Adding to a zero of `row` stacks the queries too; searchsorted warns if it must expand.
+        start = torch.searchsorted(row, rows + row.new_zeros(1))
+        return Layout(start, col.gather(0, order), order)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix:
+    """A sparse matrix stored with its transpose. Repeated entries add up."""
+
+    row: Tensor
+    col: Tensor
+    value: Tensor
+    by_row: Layout
+    by_col: Layout
+    shape: tuple[int, int]
+
+    @staticmethod
+    def from_coo(row: Tensor, col: Tensor, value: Tensor, shape: tuple[int, int]) -> "SparseMatrix":
+        by_row, by_col = Layout.of(row, col, shape[0]), Layout.of(col, row, shape[1])
+        return SparseMatrix(row, col, value, by_row, by_col, shape)
+
+    def with_values(self, value: Tensor) -> "SparseMatrix":
+        """Returns the same pattern with other values, in the order of ``row`` and ``col``."""
+        return replace(self, value=value)
+
+    @cached_property
+    def _sorted_values(self) -> tuple[Tensor, Tensor]:
+        return self._sort_values()
+
+    def _sort_values(self) -> tuple[Tensor, Tensor]:
+        value = self.value.detach()
+        return value.gather(0, self.by_row.order), value.gather(0, self.by_col.order)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        """Multiplies ``[N, ...]`` features, in the wider of the two precisions."""
+        if x.dim() != 2:
+            return (self @ x.reshape(len(x), -1)).reshape(self.shape[0], *x.shape[1:])
+        if len(x) != self.shape[1]:
+            raise ValueError(f"Expected features for {self.shape[1]} nodes, got {len(x)}")
+        dtype = torch.promote_types(x.dtype, self.value.dtype)
+        value, value_t = (
+            self._sort_values() if torch.compiler.is_compiling() else self._sorted_values
+        )
+        return _Product.apply(
+            x.to(dtype),
+            *(self.value, self.row, self.col),
+            *(self.by_row.start, self.by_row.col, value.to(dtype)),
+            *(self.by_col.start, self.by_col.col, value_t.to(dtype)),
+        )
+
+
+def adjacency(
+    edge_index: Tensor, num_nodes: int, norm: Norm = "sum", dtype: torch.dtype | None = None
+) -> SparseMatrix:
+    """Returns the matrix that gathers each node's incoming messages.
+
+    ``sum`` and ``mean`` aggregate the edges as given. ``gcn`` is
+    :math:`D^{-1/2} (A + I) D^{-1/2}` with one self-loop a node: loops already there stay as
+    entries of value zero, so that no shape depends on the data.
+    """
+    col, row = edge_index[0], edge_index[1]
+    dtype = torch.promote_types(dtype or torch.get_default_dtype(), torch.float32)
+    if norm == "gcn":
+        nodes = torch.arange(num_nodes, device=row.device)
+        value = torch.cat([row != col, torch.ones_like(nodes, dtype=torch.bool)]).to(dtype)
+        row, col = torch.cat([row, nodes]), torch.cat([col, nodes])
+    else:
+        value = torch.ones_like(row, dtype=dtype)
+    if norm != "sum":
+        degree = value.new_zeros(num_nodes).scatter_add(0, row, value)
+        if norm == "gcn":
+            scale = degree.rsqrt()
+            value = scale.gather(0, row) * value * scale.gather(0, col)
+        else:
+            value = value / degree.gather(0, row)
+    return SparseMatrix.from_coo(row, col, value, (num_nodes, num_nodes))
+
+
+def _multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
+    # A weighted embedding bag is a CSR product. Unlike torch.sparse.mm it takes plain tensors,
+    # never reads from the device, and sums in a fixed order.
+    bags = torch.embedding_bag(x.detach().contiguous(), col, start, per_sample_weights=value)
+    return bags[0]
+
+
+class _Product(torch.autograd.Function):
+    """``A @ x``. Arguments: x, A's entries (3), A by rows (3), A by columns (3)."""
+
+    @staticmethod
+    def forward(*tensors: Tensor) -> Tensor:
+        return _multiply(*tensors[4:7], tensors[0])  # type: ignore[call-arg]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        x = inputs[0] if inputs[1].requires_grad else None
+        ctx.save_for_backward(x, *inputs[2:4], *inputs[7:])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, row, col, start_t, col_t, value_t = ctx.saved_tensors
+        grad_x = _multiply(start_t, col_t, value_t, grad) if ctx.needs_input_grad[0] else None
+        grad_value = None
+        if x is not None:
+            grad_value = (grad.index_select(0, row) * x.index_select(0, col)).sum(1)
+        return grad_x, grad_value, *[None] * 8
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[int | None, ...], *tensors: Tensor) -> tuple[Tensor, int]:
+        runs = info.batch_size
+        if all(dim is None for dim in dims[1:]):
+            # One matrix for all runs: fold the run axis into the feature axis.
+            x = tensors[0].movedim(dims[0] or 0, 1)
+            return _Product.apply(x.flatten(1), *tensors[1:]).unflatten(1, x.shape[1:]), 1
+
+        # A matrix for each run: lay them along the diagonal of one large matrix.
+        stacked = [
+            tensor.expand(runs, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+            for tensor, dim in zip(tensors, dims, strict=True)
+        ]
+        m, n, e = stacked[4].size(1), stacked[7].size(1), stacked[1].size(1)
+        run = torch.arange(runs, device=tensors[0].device).unsqueeze(1)
+        shifts = (0, 0, m, n, e, n, 0, e, m, 0)
+        joined = [
+            (tensor + run * shift if shift else tensor).flatten(0, 1)
+            for tensor, shift in zip(stacked, shifts, strict=True)
+        ]
+        return _Product.apply(*joined).unflatten(0, (runs, m)), 0

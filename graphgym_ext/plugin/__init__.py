@@ -1,0 +1,11 @@
+"""The only code that reads GraphGym's ``cfg`` or touches its registries.
+
+Each module listed here declares its keys and registers its components when imported.
+"""
+
+import importlib
+
+MODULES = ("keys",)
+
+for _module in MODULES:
+    importlib.import_module(f"{__name__}.{_module}")

@@ -1,0 +1,64 @@
+"""Declaring config keys, and the rules that hold between them."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch_geometric.graphgym import register
+from torch_geometric.graphgym.config import cfg
+from yacs.config import CfgNode
+
+
+@dataclass(frozen=True)
+class Key:
+    """A config key. Its type is its default's; ``low`` and ``high`` are inclusive.
+
+    A key that GraphGym or another plugin already has keeps that default, unless ``override``.
+    """
+
+    name: str
+    default: Any
+    help: str
+    choices: tuple[Any, ...] | None = None
+    low: float | None = None
+    high: float | None = None
+    override: bool = False
+
+
+Rule = Callable[[CfgNode], None]
+
+KEYS: dict[str, Key] = {}
+RULES: list[Rule] = []
+
+
+def declare(*keys: Key) -> None:
+    """Adds keys to the live ``cfg``, and to every later ``set_cfg``."""
+    for key in keys:
+        KEYS[key.name] = key
+        _add(cfg, key)
+
+
+def rule(function: Rule) -> Rule:
+    """Registers a function that adjusts a design's ``cfg`` or raises ``InputError``."""
+    RULES.append(function)
+    return function
+
+
+def _add(node: CfgNode, key: Key, reset: bool = False) -> None:
+    *groups, leaf = key.name.split(".")
+    for group in groups:
+        node = node.setdefault(group, CfgNode())
+    if leaf not in node or key.override or reset:
+        node[leaf] = copy.deepcopy(key.default)
+        _OWNED.add(key.name)
+
+
+def _set_defaults(node: CfgNode) -> None:
+    # set_cfg rebuilds only GraphGym's own groups, so ours would keep the last run's values.
+    for key in KEYS.values():
+        _add(node, key, reset=key.name in _OWNED)
+
+
+_OWNED: set[str] = set()
+register.register_config("graphgym_ext", _set_defaults)

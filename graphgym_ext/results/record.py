@@ -1,0 +1,46 @@
+"""What one run leaves behind."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class RunRecord:
+    """The contents of a run's ``run.json``. ``val`` and ``test`` are taken at ``best_epoch``."""
+
+    id: str
+    seed: int
+    repeat: int
+    dataset: str
+    status: str  # ok, failed or diverged
+    config: dict[str, Any]
+    error: str | None = None
+    split_index: int | None = None
+    split_scheme: str | None = None
+    split_sizes: list[int] | None = None  # train, val, test
+    metric: str | None = None
+    higher_is_better: bool = True
+    best_epoch: int | None = None
+    epochs: int = 0
+    val: float | None = None
+    test: float | None = None
+    params: int | None = None
+    time_s: float | None = None
+    path: str | None = None
+    path_reason: str | None = None
+    device: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    data_fingerprint: str | None = None
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass
+class RunResult:
+    """A finished run, on its way from a worker to the results folder."""
+
+    record: RunRecord
+    stats: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # split -> stats.json rows
+    checkpoint: bytes | None = None
+    config_yaml: str = ""

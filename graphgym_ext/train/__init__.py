@@ -1,0 +1,1 @@
+"""The one training loop. It knows nothing of GraphGym's config or registries."""

@@ -1,0 +1,42 @@
+import os
+import tarfile
+from pathlib import Path
+
+# Test processes run side by side, and results on a CPU depend on the thread count.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data(tmp_path_factory):
+    """Returns a function that unpacks the named archives and returns their `dataset.dir`."""
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "datasets"
+    root.mkdir(exist_ok=True)
+
+    def unpack(*names):
+        if not os.environ.get("GRAPHGYM_EXT_DATA"):
+            pytest.skip("GRAPHGYM_EXT_DATA does not name a folder of dataset archives")
+        for name in names:
+            done = root / f"{name}.unpacked"
+            with FileLock(root / f"{name}.lock"):
+                if not done.exists():
+                    with tarfile.open(Path(os.environ["GRAPHGYM_EXT_DATA"], f"{name}.tar.xz")) as f:
+                        f.extractall(root, filter="data")
+                    done.touch()
+        return root
+
+    return unpack
