@@ -43,4 +43,3 @@ class RunResult:
     record: RunRecord
     stats: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # split -> stats.json rows
     checkpoint: bytes | None = None
-    config_yaml: str = ""

@@ -1,0 +1,102 @@
+"""Reading a results folder: ours, finished or not, or stock GraphGym's."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import orjson
+
+from graphgym_ext.errors import InputError
+from graphgym_ext.results import files, stock
+from graphgym_ext.results.plan import Design, Plan
+from graphgym_ext.results.record import RunRecord
+
+
+@dataclass
+class StoredDesign:
+    """A design with a record for every planned run. Runs not there yet have status ``missing``."""
+
+    design: Design
+    folder: Path
+    records: list[RunRecord]
+    plugins: list[str] = field(default_factory=list)
+    stock: bool = False
+
+    @property
+    def ok(self) -> list[RunRecord]:
+        return [record for record in self.records if record.status == "ok"]
+
+    def stats(self, record: RunRecord, split: str) -> list[files.Row]:
+        """One run's rows for a split, by epoch."""
+        path = self.folder / str(record.seed) / split / files.STATS
+        if self.stock:
+            return stock.read_stats(path)
+        if not path.exists():
+            return []
+        try:
+            return orjson.loads(b"[%s]" % path.read_bytes().strip().replace(b"\n", b","))
+        except orjson.JSONDecodeError as error:
+            raise InputError(
+                f"{path} is damaged. Delete {path.parents[1]} and run the same command again."
+            ) from error
+
+
+def read_folder(root: Path, metric: str = "auto") -> list[StoredDesign]:
+    """Reads the output of one command, or a folder of single designs as GraphGym's scripts make."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder.")
+    designs = _read_one(root, metric)
+    if not designs:
+        for folder in files.subfolders(root):
+            found = _read_one(folder, metric)
+            if any(stored.folder != folder for stored in found):
+                raise InputError(f"{root} holds whole grids. Name one of them, such as {folder}.")
+            for stored in found:
+                stored.design.name = folder.name
+                stored.design.aliases = stored.design.aliases or stock.parse_aliases(folder.name)
+            designs += found
+    if not designs:
+        raise InputError(
+            f"{root} holds no results: neither a {files.PLAN} nor GraphGym's numbered run folders."
+        )
+    _name_datasets_alike(designs)
+    return designs
+
+
+def _read_one(root: Path, metric: str) -> list[StoredDesign]:
+    if (root / files.PLAN).exists():
+        plan = Plan.read(root / files.PLAN)
+        return [_read_planned(d, plan.folder(root, d), plan.plugins) for d in plan.designs]
+    folders = files.run_folders(root)
+    if not folders:
+        return []
+    name = root.resolve().name
+    records = [record for record in map(files.read_record, folders) if record]
+    if records:  # One design of a grid.
+        return [StoredDesign(Design(name, {}, records[0].config, []), root, records)]
+    config = stock.read_config(root)
+    records = [stock.read_run(path, config, metric, n) for n, path in enumerate(folders)]
+    return [StoredDesign(Design(name, {}, config, []), root, records, stock=True)]
+
+
+def _read_planned(design: Design, folder: Path, plugins: list[str]) -> StoredDesign:
+    records = []
+    for run in design.runs:
+        record = files.read_record(folder / str(run.seed))
+        if record is None or record.id != run.id:
+            record = RunRecord(run.id, run.seed, run.repeat, _dataset(design), "missing", {})
+        record.config, record.repeat = design.config, run.repeat
+        records.append(record)
+    return StoredDesign(design, folder, records, plugins)
+
+
+def _dataset(design: Design) -> str:
+    return str(design.config.get("dataset", {}).get("name", "unknown"))
+
+
+def _name_datasets_alike(designs: list[StoredDesign]) -> None:
+    """Runs that never loaded their data know it only by the config's spelling."""
+    names = {_dataset(stored.design): run.dataset for stored in designs for run in stored.ok}
+    for stored in designs:
+        for record in stored.records:
+            if record.status != "ok":
+                record.dataset = names.get(_dataset(stored.design), record.dataset)

@@ -1,0 +1,95 @@
+"""Making a folder agree with a new plan by moving runs, never by deleting them."""
+
+import contextlib
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from graphgym_ext.results.files import (
+    AGG,
+    CONFIG,
+    PLAN,
+    SUPERSEDED,
+    read_record,
+    run_folders,
+    subfolders,
+)
+from graphgym_ext.results.plan import Plan
+from graphgym_ext.results.record import RunRecord
+
+Found = dict[Path, RunRecord | None]
+
+
+def find_runs(root: Path, single: bool) -> Found:
+    """Every run in a results folder. Stock GraphGym's have no record."""
+    designs = [root] if single else subfolders(root)
+    return {path: read_record(path) for design in designs for path in run_folders(design)}
+
+
+def find_superseded(root: Path, single: bool) -> Found:
+    """Every run that was set aside before."""
+    shelves = subfolders(root / SUPERSEDED) if (root / SUPERSEDED).is_dir() else []
+    return {path: record for shelf in shelves for path, record in find_runs(shelf, single).items()}
+
+
+def reusable(found: Found) -> dict[str, Path]:
+    """Where each finished run lies. A failed one is tried again; a diverged one would repeat."""
+    return {run.id: path for path, run in found.items() if run and run.status != "failed"}
+
+
+def rearrange(root: Path, plan: Plan, staging: Path) -> set[str]:
+    """Sets aside what ``plan`` does not want, fetches what it does, and returns the finished ids.
+
+    Each step is one rename, so after a crash the next call picks up where this one stopped.
+    """
+    wanted = {path: run.id for path, _, run in plan.slots(root)}
+    found = find_runs(root, plan.single)
+    kept = {path: run for path, run in found.items() if run and wanted.get(path) == run.id}
+    if len(kept) < len(found):
+        set_aside(root, [path for path in found if path not in kept])
+
+    finished = reusable(dict(kept))
+    shelved = reusable(find_superseded(root, plan.single))
+    emptied = set()
+    for path, run_id in wanted.items():
+        source = finished.get(run_id) or shelved.get(run_id)
+        if source is None or (path in kept and kept[path].status != "failed"):
+            continue
+        if path in kept:
+            path.rename(Path(tempfile.mkdtemp(dir=staging), "failed"))
+        if run_id in finished:  # Two designs that compute the same thing.
+            source = shutil.copytree(source, Path(tempfile.mkdtemp(dir=staging), "copy"))
+        else:
+            emptied.add(source.parent if plan.single else source.parent.parent)
+        path.parent.mkdir(exist_ok=True)
+        source.rename(path)
+        finished[run_id] = path
+
+    for shelf in emptied:
+        if not find_runs(shelf, plan.single):  # Only the summaries of its runs are left.
+            shutil.rmtree(shelf)
+    with contextlib.suppress(OSError):
+        (root / SUPERSEDED).rmdir()
+    return set(finished)
+
+
+def set_aside(root: Path, runs: list[Path]) -> None:
+    """Moves runs, with the files that describe them, to a shelf that is a results folder too."""
+    (root / SUPERSEDED).mkdir(exist_ok=True)
+    shelf = root / SUPERSEDED / time.strftime("%Y-%m-%d_%H-%M-%S")
+    while shelf.exists():
+        shelf = shelf.with_name(f"{shelf.name}+")
+    shelf.mkdir()
+    if (root / PLAN).exists():
+        shutil.copyfile(root / PLAN, shelf / PLAN)
+    designs = {path.parent for path in runs}
+    described = [folder / name for folder in designs | {root} for name in (AGG, CONFIG)]
+    for path in [*described, root / "report.html", *runs]:
+        if path.exists():
+            target = shelf / path.relative_to(root)
+            target.parent.mkdir(exist_ok=True)
+            path.rename(target)
+    for folder in designs - {root}:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
