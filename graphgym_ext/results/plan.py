@@ -33,11 +33,15 @@ class Design:
 
 @dataclass
 class Plan:
-    """The designs of one command. The runs of a ``single`` design lie directly in the folder."""
+    """The designs of one command. The runs of a ``single`` design lie directly in the folder.
+
+    ``keys`` gives the config key that each alias stands for.
+    """
 
     designs: list[Design]
     single: bool = False
     plugins: list[str] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         taken = {AGG, SUPERSEDED, SCRATCH, "", ".", ".."}
@@ -73,6 +77,7 @@ class Plan:
                 "format_version": FORMAT_VERSION,
                 "single": self.single,
                 "plugins": self.plugins,
+                "keys": self.keys,
                 "base": base,
                 "designs": designs,
             }
@@ -97,4 +102,4 @@ class Plan:
                 f"{path} is damaged. Delete it and run the same command again: "
                 "finished runs are kept."
             ) from error
-        return cls(designs, content["single"], content["plugins"])
+        return cls(designs, content["single"], content["plugins"], content["keys"])

@@ -1,6 +1,7 @@
 """Reading a results folder: ours, finished or not, or stock GraphGym's."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import orjson
@@ -18,12 +19,23 @@ class StoredDesign:
     design: Design
     folder: Path
     records: list[RunRecord]
-    plugins: list[str] = field(default_factory=list)
+    plan: Plan = field(default_factory=lambda: Plan([]))
     stock: bool = False
 
     @property
     def ok(self) -> list[RunRecord]:
         return [record for record in self.records if record.status == "ok"]
+
+    @cached_property
+    def values(self) -> files.Row:
+        """Its value for each alias. Those that only other sub-grids sweep come from its config."""
+        values = dict(self.design.aliases)
+        for alias in self.plan.keys.keys() - values.keys():
+            section, _, name = self.plan.keys[alias].rpartition(".")
+            settings = self.design.config.get(section, {}) if section else self.design.config
+            if name in settings:
+                values[alias] = settings[name]
+        return values
 
     def stats(self, record: RunRecord, split: str) -> list[files.Row]:
         """One run's rows for a split, by epoch."""
@@ -65,7 +77,7 @@ def read_folder(root: Path, metric: str = "auto") -> list[StoredDesign]:
 def _read_one(root: Path, metric: str) -> list[StoredDesign]:
     if (root / files.PLAN).exists():
         plan = Plan.read(root / files.PLAN)
-        return [_read_planned(d, plan.folder(root, d), plan.plugins) for d in plan.designs]
+        return [_read_planned(d, plan.folder(root, d), plan) for d in plan.designs]
     folders = files.run_folders(root)
     if not folders:
         return []
@@ -78,7 +90,7 @@ def _read_one(root: Path, metric: str) -> list[StoredDesign]:
     return [StoredDesign(Design(name, {}, config, []), root, records, stock=True)]
 
 
-def _read_planned(design: Design, folder: Path, plugins: list[str]) -> StoredDesign:
+def _read_planned(design: Design, folder: Path, plan: Plan) -> StoredDesign:
     records = []
     for run in design.runs:
         record = files.read_record(folder / str(run.seed))
@@ -86,7 +98,7 @@ def _read_planned(design: Design, folder: Path, plugins: list[str]) -> StoredDes
             record = RunRecord(run.id, run.seed, run.repeat, _dataset(design), "missing", {})
         record.config, record.repeat = design.config, run.repeat
         records.append(record)
-    return StoredDesign(design, folder, records, plugins)
+    return StoredDesign(design, folder, records, plan)
 
 
 def _dataset(design: Design) -> str:

@@ -1,6 +1,8 @@
 """Making a folder agree with a new plan by moving runs, never by deleting them."""
 
 import contextlib
+import os
+import re
 import shutil
 import tempfile
 import time
@@ -19,6 +21,11 @@ from graphgym_ext.results.plan import Plan
 from graphgym_ext.results.record import RunRecord
 
 Found = dict[Path, RunRecord | None]
+
+_SUMMARIES = re.compile(
+    r"(plan|summary|stats|best)\.json|config\.yaml|report\.html|events\.out\.tfevents\..*"
+    r"|(runs|(train|val|test)(_best|_bestepoch)?)\.csv"
+)
 
 
 def find_runs(root: Path, single: bool) -> Found:
@@ -67,11 +74,20 @@ def rearrange(root: Path, plan: Plan, staging: Path) -> set[str]:
         finished[run_id] = path
 
     for shelf in emptied:
-        if not find_runs(shelf, plan.single):  # Only the summaries of its runs are left.
-            shutil.rmtree(shelf)
+        if not find_runs(shelf, plan.single):
+            _clear_summaries(shelf)
     with contextlib.suppress(OSError):
         (root / SUPERSEDED).rmdir()
     return set(finished)
+
+
+def _clear_summaries(shelf: Path) -> None:
+    """Removes what described runs that have all gone back. Any other file stays."""
+    for folder, _, names in os.walk(shelf, topdown=False):
+        for name in filter(_SUMMARIES.fullmatch, names):
+            Path(folder, name).unlink()
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def set_aside(root: Path, runs: list[Path]) -> None:

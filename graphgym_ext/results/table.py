@@ -35,7 +35,7 @@ def run_rows(designs: list[StoredDesign]) -> list[Row]:
         aliases.pop("dataset", None)
     rows = []
     for stored, task, label in zip(designs, tasks, _labels(designs, tasks), strict=True):
-        values = {alias_column(a): _scalar(stored.design.aliases, a) for a in aliases}
+        values = {alias_column(a): _scalar(stored.values, a) for a in aliases}
         for record in stored.records:
             row = {"design": stored.design.name} | {key: getattr(record, key) for key in _FIRST}
             if record.status != "ok":
@@ -64,7 +64,7 @@ def _labels(designs: list[StoredDesign], tasks: list[str]) -> list[str]:
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for stored, task in zip(designs, tasks, strict=True):
         for alias in choices:
-            seen[task, alias].add(repr(_scalar(stored.design.aliases, alias)))
+            seen[task, alias].add(repr(_scalar(stored.values, alias)))
     varied = {alias for (_, alias), values in seen.items() if len(values) > 1}
     labels = []
     for stored in designs:

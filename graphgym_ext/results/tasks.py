@@ -43,7 +43,7 @@ def choice_aliases(designs: list[StoredDesign]) -> list[str]:
     )
 
     def is_repeat(alias: str) -> bool:
-        values: list[Any] = [stored.design.aliases.get(alias) for stored in designs]
+        values: list[Any] = [stored.values.get(alias) for stored in designs]
         return values in repeats
 
     return [alias for alias in aliases if alias != "sample" and not is_repeat(alias)]
