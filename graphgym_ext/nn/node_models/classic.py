@@ -1,0 +1,111 @@
+"""The classic backbones, whose last layer gives the logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleList
+
+from graphgym_ext.nn.node_models.base import Layers, NodeModel, linear
+from graphgym_ext.nn.node_models.convs import Aggregate, Dense, Isomorphism
+from graphgym_ext.ops.sparse import SparseMatrix, adjacency
+
+
+class Stack(NodeModel):
+    """Layers of one kind, with an activation and dropout between them.
+
+    Args:
+        layers (Layers): Sizes, dropout and activation.
+        residual (bool, optional): Whether each layer adds a linear map of its own input.
+            (default: :obj:`False`)
+    """
+
+    def __init__(self, layers: Layers, residual: bool = False) -> None:
+        super().__init__(layers)
+        widths = layers.widths()
+        self.convs = ModuleList(
+            self.layer(*pair, last=index == len(widths) - 1) for index, pair in enumerate(widths)
+        )
+        self.skips = ModuleList(linear(*pair, bias=False) for pair in widths if residual)
+        self.acts = ModuleList(layers.activation() for _ in widths[1:])
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        raise NotImplementedError
+
+    def logits(self, x: Tensor, graph: Any) -> Tensor:
+        x = self.input_dropout(x)
+        for index, conv in enumerate(self.convs):
+            if index > 0:
+                x = self.dropout(self.acts[index - 1](x))
+            x = conv(x, graph) + self.skips[index](x) if self.skips else conv(x, graph)
+        return x
+
+
+class MLP(Stack):
+    """A multilayer perceptron, which ignores the edges. Arguments as for :class:`Stack`."""
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        return Dense(in_channels, out_channels)
+
+    def prepare(self, x: Tensor, edge_index: Tensor) -> Any:
+        return ()
+
+
+class GCN(Stack):
+    r"""The network from the `"Semi-supervised Classification with Graph Convolutional Networks"
+    <https://arxiv.org/abs/1609.02907>`_ paper. Arguments as for :class:`Stack`.
+
+    .. math::
+        \mathbf{X}^{\prime} = \mathbf{\hat{A}} \mathbf{X} \mathbf{W} + \mathbf{b}
+    """
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        return Aggregate(in_channels, out_channels)
+
+
+class GIN(Stack):
+    r"""GIN-0 from the `"How Powerful are Graph Neural Networks?"
+    <https://arxiv.org/abs/1810.00826>`_ paper. Arguments as for :class:`Stack`.
+
+    .. math::
+        \mathbf{X}^{\prime} = \mathrm{MLP}((\mathbf{A} + \mathbf{I}) \mathbf{X})
+    """
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        return Isomorphism(in_channels, out_channels, self.layers)
+
+    def prepare(self, x: Tensor, edge_index: Tensor) -> SparseMatrix:
+        loops = torch.arange(len(x), device=edge_index.device).expand(2, -1)
+        return adjacency(torch.cat([edge_index, loops], dim=1), len(x), "sum", x.dtype)
+
+
+class APPNP(Stack):
+    r"""The network from the `"Predict then Propagate: Graph Neural Networks meet Personalized
+    PageRank" <https://arxiv.org/abs/1810.05997>`_ paper.
+
+    .. math::
+        \mathbf{Z}^{(0)} = \mathrm{MLP}(\mathbf{X}), \quad \mathbf{Z}^{(k + 1)} =
+        (1 - \alpha) \mathbf{\hat{A}} \mathbf{Z}^{(k)} + \alpha \mathbf{Z}^{(0)}
+
+    Args:
+        layers (Layers): The MLP's sizes, dropout and activation.
+        residual (bool, optional): As for :class:`Stack`. (default: :obj:`False`)
+        steps (int, optional): Propagation steps :math:`K`. (default: :obj:`10`)
+        alpha (float, optional): Teleport probability :math:`\alpha`. (default: :obj:`0.1`)
+    """
+
+    def __init__(
+        self, layers: Layers, residual: bool = False, steps: int = 10, alpha: float = 0.1
+    ) -> None:
+        super().__init__(layers, residual)
+        self.steps, self.alpha = steps, alpha
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        return Dense(in_channels, out_channels)
+
+    def logits(self, x: Tensor, graph: SparseMatrix) -> Tensor:
+        out = super().logits(x, graph)
+        teleport = self.alpha * out
+        for _ in range(self.steps):
+            out = teleport.add(graph @ out, alpha=1 - self.alpha)
+        return out
