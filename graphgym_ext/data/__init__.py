@@ -1,0 +1,1 @@
+"""Datasets, splits, users' files and cached preprocessing."""

@@ -1,0 +1,172 @@
+"""Datasets by name."""
+
+import inspect
+import re
+import urllib.error
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import torch
+from torch_geometric import datasets
+
+from graphgym_ext.data import builtin
+from graphgym_ext.data.cache import Cache, digest, seeded
+from graphgym_ext.data.convert import from_pyg, join, parts_from_sizes
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.ogb import load_ogb
+from graphgym_ext.data.published import PublishedGraph
+from graphgym_ext.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A dataset: its usual name, its task, the class that reads it and that class's arguments."""
+
+    name: str
+    task: str | None
+    source: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    metric: str = ""
+
+
+def _family(source: str, task: str, names: str, spell: Callable = str, metric: str = "") -> list:
+    return [Entry(name, task, source, {"name": spell(name)}, metric) for name in names.split()]
+
+
+def _tu(name: str) -> Entry:
+    return Entry(f"TU_{name}", "graph", "TUDataset", {"name": name})
+
+
+_TU = """AIDS BZR COLLAB COX2 DD DHFR ENZYMES IMDB-BINARY IMDB-MULTI MUTAG Mutagenicity NCI1 NCI109
+    PROTEINS PROTEINS_full PTC_MR REDDIT-BINARY REDDIT-MULTI-5K"""
+_MOLECULES = "bace bbbp clintox esol freesolv hiv lipo muv pcba sider tox21 toxcast"
+_HETEROPHILOUS = "HeterophilousGraphDataset"
+
+ENTRIES: list[Entry] = [
+    Entry("Digits", "node", "built-in"),
+    Entry("DigitGraphs", "graph", "built-in"),
+    Entry("CSBM", "node", "built-in"),
+    Entry("Karate", "node", "KarateClub"),
+    *_family("Planetoid", "node", "Cora CiteSeer PubMed"),
+    *_family("WebKB", "node", "Texas Wisconsin Cornell"),
+    *_family("WikipediaNetwork", "node", "Chameleon Squirrel"),
+    *_family("PublishedGraph", "node", "Chameleon_filtered Squirrel_filtered", str.lower),
+    *_family("PublishedGraph", "node", "ACM MNIST Arxiv2023"),
+    Entry("Actor", "node", "Actor"),
+    *_family(_HETEROPHILOUS, "node", "Roman-empire Amazon-ratings"),
+    *_family(_HETEROPHILOUS, "node", "Minesweeper Tolokers Questions", metric="auc"),
+    *_family("Coauthor", "node", "CS Physics"),
+    *_family("Amazon", "node", "Computers Photo"),
+    *_family("AttributedGraphDataset", "node", "BlogCatalog"),
+    Entry("PPI", "node", "PPI"),
+    *map(_tu, _TU.split()),
+    *_family("LRGBDataset", "graph", "Peptides-func", metric="ap"),
+    *_family("LRGBDataset", "graph", "Peptides-struct", metric="mae"),
+    Entry("ZINC", "graph", "ZINC", {"subset": True}, "mae"),
+    Entry("ogbn-arxiv", "node", "OGB"),
+    *(Entry(f"ogbg-mol{name}", "graph", "OGB") for name in _MOLECULES.split()),
+]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).lower()
+
+
+_BY_NAME = {_plain(entry.name): entry for entry in ENTRIES}
+_BY_NAME |= {_plain(name): _tu(name) for name in _TU.split()}
+_BY_NAME |= {f"coauthor{name}": _BY_NAME[name] for name in ("cs", "physics")}
+_BY_NAME |= {f"amazon{name}": _BY_NAME[name] for name in ("computers", "photo")}
+_BY_NAME |= {"arxiv": _BY_NAME["ogbnarxiv"], "tuimdb": _BY_NAME["imdbmulti"]}
+_CLASSES = {name.lower(): name for name in datasets.__all__}
+_OGB_TASKS = {"ogbn": "node", "ogbg": "graph", "ogbl": "link_pred"}
+
+
+def knows_format(format: str) -> bool:
+    return format.lower() in ("pyg", "ogb") or format.lower().startswith("pyg-")
+
+
+def find(format: str, name: str, task: str = "node") -> Entry:
+    """Looks a dataset up, in any letter case. Nothing is read or downloaded."""
+    entry = _BY_NAME.get(_plain(name))
+    if format.lower().startswith("pyg-"):
+        source = _CLASSES.get(format[4:].lower())
+        if source is None:
+            raise InputError(f"PyG has no {format[4:]}. {suggest(format[4:], datasets.__all__)}")
+        if entry and entry.source == source:
+            return entry
+        if source == "ZINC":
+            return replace(_BY_NAME["zinc"], arguments={"subset": name != "full"})
+        named = "name" in inspect.signature(getattr(datasets, source)).parameters
+        if source == "TUDataset":
+            return _tu(name)
+        return Entry(name, None, source, {"name": name}) if named else Entry(source, None, source)
+    if _plain(name) == "mnist" and task == "graph":
+        return Entry("MNISTSuperpixels", "graph", "MNISTSuperpixels")
+    if entry:
+        return entry
+    if name[:3].upper() == "TU_":
+        return _tu(name[3:])
+    if name[:4].lower() in _OGB_TASKS:
+        return Entry(name.lower().replace("_", "-"), _OGB_TASKS[name[:4].lower()], "OGB")
+    if name.lower() in _CLASSES:
+        return Entry(_CLASSES[name.lower()], None, _CLASSES[name.lower()])
+    raise InputError(f"Unknown dataset.name {name!r}. {suggest(name, [e.name for e in ENTRIES])}")
+
+
+def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
+    """Reads a dataset from ``root``, where its class downloads it if need be."""
+    if entry.name == "CSBM":
+        corpus = from_pyg(csbm.sample())
+    elif entry.source == "built-in":
+        build = builtin.digits if entry.name == "Digits" else builtin.digit_graphs
+        corpus = Corpus.from_dict(cache.get(entry.name, (), lambda: from_pyg(build()).to_dict()))
+    else:
+        # PyG and OGB write their files in place, so one process at a time may prepare them.
+        with cache.lock(digest(entry.name)):
+            try:
+                corpus = load_ogb(root, entry.name) if entry.source == "OGB" else _pyg(entry, root)
+            except (urllib.error.URLError, aiohttp.ClientError, FileNotFoundError) as error:
+                raise InputError(
+                    f"{entry.name} is not in {root} and could not be downloaded ({error}). "
+                    "Check dataset.name, dataset.dir and the network."
+                ) from error
+    return replace(corpus, name=entry.name, metric=entry.metric or corpus.metric)
+
+
+def _pyg(entry: Entry, root: str) -> Corpus:
+    source = PublishedGraph if entry.source == "PublishedGraph" else getattr(datasets, entry.source)
+    signature, arguments = inspect.signature(source), dict(entry.arguments)
+    if "root" in signature.parameters:
+        # Classes that hold several datasets make a folder for each.
+        arguments["root"] = root if "name" in arguments else str(Path(root, entry.source))
+    if source is datasets.TUDataset:
+        held = (path.name for path in Path(root).glob("*"))
+        wanted = arguments["name"]
+        arguments["name"] = next((n for n in held if n.lower() == wanted.lower()), wanted)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"{entry.source}: {error}. See dataset.arguments.") from error
+
+    defaults = {key: p.default for key, p in signature.parameters.items() if key not in arguments}
+    pieces: list[dict[str, Any]] = [{}]
+    if defaults.get("split") == "train":
+        pieces = [{"split": part} for part in ("train", "val", "test")]
+    elif defaults.get("train") is True:
+        pieces = [{"train": True}, {"train": False}]
+    try:
+        with seeded(0):
+            corpora = [from_pyg(source(**arguments, **piece)) for piece in pieces]
+    except AssertionError as error:
+        raise InputError(f"{entry.source} does not accept {entry.arguments}.") from error
+    if len(corpora) == 1:
+        return corpora[0]
+    joined = join(corpora)
+    by_node = torch.equal(joined.slices.get("y", joined.slices["edge_index"]), joined.slices["x"])
+    sizes = [corpus.num_nodes if by_node else corpus.num_graphs for corpus in corpora]
+    return replace(
+        joined, parts=parts_from_sizes(sizes if len(sizes) == 3 else [sizes[0], 0, sizes[1]])
+    )

@@ -1,0 +1,168 @@
+"""Turning PyG datasets into a corpus, without a loop over their graphs where that can be."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, Dataset, InMemoryDataset
+from torch_geometric.utils import cumsum, index_to_mask, one_hot
+
+from graphgym_ext.data.corpus import PARTS, UNUSED, Corpus
+from graphgym_ext.errors import InputError
+
+MAX_DEGREE = 255
+
+_SPLIT_FORMS = ("mask", "graph_index", "edge_index", "edge_label")
+_SPLIT_KEYS = [f"{part}_{form}" for part in PARTS for form in _SPLIT_FORMS]
+
+
+def from_pyg(source: Dataset | Sequence[Data] | Data) -> Corpus:
+    """Gathers graphs, with the splits that they carry in any of GraphGym's forms."""
+    source = [source] if isinstance(source, Data) else source
+    if isinstance(source, InMemoryDataset):
+        source, stored = _without_splits(source)
+        if source.transform is None and source._indices is None and source.slices is not None:
+            return _with_splits(_union(source._data, source.slices), stored)
+        if len(source.indices()) < source.len():
+            # Masks index the whole store, not this subset of it.
+            stored = {key: value for key, value in stored.items() if "mask" not in key}
+    else:
+        stored = {}
+    graphs = [source[index] for index in range(len(source))]
+    if not graphs or not all(isinstance(graph, Data) for graph in graphs):
+        raise InputError("The dataset must hold one or more homogeneous graphs (PyG's Data).")
+    data, slices = InMemoryDataset.collate(graphs)
+    data = copy.copy(data)
+    stored |= {key: data.pop(key) for key in _SPLIT_KEYS if key in data}
+    sizes = torch.tensor([graph.num_nodes or 0 for graph in graphs])
+    return _with_splits(_union(data, slices, sizes), stored)
+
+
+def join(corpora: Sequence[Corpus]) -> Corpus:
+    """Returns the graphs of several corpora, one after another."""
+    data, slices = Data(), {}
+    shifts = cumsum(torch.tensor([corpus.num_nodes for corpus in corpora]))
+    for key in corpora[0].slices:
+        values = [corpus.data[key] for corpus in corpora]
+        if "index" in key:
+            values = [value + shift for value, shift in zip(values, shifts, strict=False)]
+        data[key] = torch.cat(values, dim=data.__cat_dim__(key, values[0]))
+        slices[key] = cumsum(torch.cat([corpus.slices[key].diff() for corpus in corpora]))
+    return Corpus(data, slices)
+
+
+def parts_from_masks(masks: Sequence[Tensor]) -> Tensor:
+    """Turns train, validation and test masks, ``[n]`` or ``[n, splits]``, into ``Corpus.parts``."""
+    columns = torch.broadcast_tensors(*(mask.bool().reshape(len(mask), -1) for mask in masks))
+    member = torch.stack(columns).to(torch.int8)
+    uses = member.sum(0)
+    if (uses > 1).any():
+        item = int((uses > 1).nonzero()[0, 0])
+        raise InputError(f"The dataset's own splits overlap: item {item} is in two of them.")
+    return member.argmax(0).masked_fill(uses == 0, UNUSED).T.to(torch.int8).contiguous()
+
+
+def parts_from_indices(indices: Sequence[Tensor], size: int) -> Tensor:
+    return parts_from_masks([index_to_mask(torch.as_tensor(i).long(), size) for i in indices])
+
+
+def parts_from_sizes(sizes: Sequence[int]) -> Tensor:
+    """Returns the one split of items that are stored as train, then validation, then test."""
+    return torch.repeat_interleave(torch.tensor(sizes))[None].to(torch.int8)
+
+
+def degree_features(edge_index: Tensor, num_nodes: int, width: int | None = None) -> Tensor:
+    """Returns one-hot degrees. Those past the last column share it."""
+    degree = edge_index[1].bincount(minlength=num_nodes)
+    width = width or min(int(degree.max()), MAX_DEGREE) + 1
+    return one_hot(degree.clamp(max=width - 1), width)
+
+
+def _without_splits(dataset: InMemoryDataset) -> tuple[InMemoryDataset, dict[str, Tensor]]:
+    # GraphGym's loaders store splits as if they were a graph's attribute, which breaks indexing.
+    if not isinstance(dataset._data, Data):
+        raise InputError("Heterogeneous and temporal graphs are not supported.")
+    dataset = copy.copy(dataset)
+    dataset._data, dataset._data_list = copy.copy(dataset._data), None
+    stored = {key: dataset._data.pop(key) for key in _SPLIT_KEYS if key in dataset._data}
+    if dataset.slices is not None:
+        dataset.slices = {key: cut for key, cut in dataset.slices.items() if key not in stored}
+    return dataset, stored
+
+
+def _union(stored: Data, cuts: dict[str, Tensor] | None, sizes: Tensor | None = None) -> Corpus:
+    """Takes graphs as ``InMemoryDataset`` stores them, each with node ids from zero."""
+    if sizes is None and cuts is not None:
+        sizes = cuts["x"].diff() if "x" in cuts else torch.as_tensor(_node_counts(stored, cuts))
+    assert sizes is not None
+    if not sizes.all():
+        raise InputError(f"Graph {int(sizes.argmin())} of the dataset has no nodes.")
+    data, slices = Data(), {"x": cumsum(sizes)}
+    for key, value in stored.items():
+        if not isinstance(value, Tensor) or key in ("batch", "ptr") or (cuts and key not in cuts):
+            continue
+        value = torch.atleast_1d(value.detach().cpu().to_dense())
+        length = value.size(stored.__cat_dim__(key, value))
+        slices[key] = cuts[key].long() if cuts else torch.tensor([0, length])
+        if key == "edge_index":
+            _check_edges(value, sizes.repeat_interleave(slices[key].diff()))
+        if "index" in key:
+            value = value.long() + slices["x"][:-1].repeat_interleave(slices[key].diff())
+        data[key] = value
+    if "edge_index" not in data:
+        data.edge_index = torch.empty(2, 0, dtype=torch.long)
+        slices["edge_index"] = torch.zeros_like(slices["x"])
+    return Corpus(data, slices)
+
+
+def _node_counts(stored: Data, cuts: dict[str, Tensor]) -> Sequence[int] | Tensor:
+    if hasattr(stored, "_num_nodes"):
+        return stored._num_nodes
+    if "pos" in cuts:
+        return cuts["pos"].diff()
+    return [
+        int(edges.max()) + 1
+        for edges in stored.edge_index.split(cuts["edge_index"].diff().tolist(), dim=1)
+    ]
+
+
+def _check_edges(edge_index: Tensor, limit: Tensor) -> None:
+    if edge_index.dim() != 2 or len(edge_index) != 2 or edge_index.is_floating_point():
+        shape = list(edge_index.shape)
+        raise InputError(f"edge_index must be [2, edges] integers, not {shape} {edge_index.dtype}.")
+    wrong = ((edge_index < 0) | (edge_index >= limit)).any(0)
+    if wrong.any():
+        edge = int(wrong.nonzero()[0])
+        raise InputError(
+            f"Edge {edge} joins {edge_index[:, edge].tolist()}, but its graph's nodes are 0 to "
+            f"{int(limit[edge]) - 1}."
+        )
+
+
+def _with_splits(corpus: Corpus, stored: dict[str, Tensor]) -> Corpus:
+    def given(form: str) -> list[Tensor]:
+        if f"train_{form}" not in stored:
+            return []
+        train = stored[f"train_{form}"]
+        absent = torch.zeros_like(train) if form == "mask" else train[..., :0]
+        return [stored.get(f"{part}_{form}", absent) for part in PARTS]
+
+    if pairs := given("edge_index"):
+        return with_pairs(corpus, pairs, given("edge_label"))
+    if indices := given("graph_index"):
+        return replace(corpus, parts=parts_from_indices(indices, corpus.num_graphs))
+    if masks := given("mask"):
+        return replace(corpus, parts=parts_from_masks(masks))
+    return corpus
+
+
+def with_pairs(corpus: Corpus, pairs: Sequence[Tensor], labels: Sequence[Tensor]) -> Corpus:
+    """Adds a link task's own train, validation and test pairs."""
+    if corpus.num_graphs > 1 or len(labels) != len(pairs):
+        raise InputError("A dataset's own link splits need one graph, and a label for each pair.")
+    corpus = corpus.with_values(edge_label_index=torch.cat(list(pairs), dim=1))
+    corpus.data.edge_label = torch.cat(list(labels))
+    corpus.slices["edge_label"] = corpus.slices["edge_label_index"]
+    return replace(corpus, parts=parts_from_sizes([len(label) for label in labels]))

@@ -1,0 +1,60 @@
+"""Datasets of the Open Graph Benchmark."""
+
+import contextlib
+import sys
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+import torch
+from torch_geometric.utils import to_undirected
+
+from graphgym_ext.data.arrays import allow_graphs
+from graphgym_ext.data.convert import from_pyg, parts_from_indices, with_pairs
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.links import sample_non_edges
+from graphgym_ext.errors import InputError, require
+
+_FAMILIES = {"ogbn": "Node", "ogbg": "Graph", "ogbl": "Link"}
+_METRICS = {"acc": "accuracy", "rocauc": "auc", "ap": "ap", "rmse": "rmse"}
+
+
+def import_ogb(module: str = "ogb") -> ModuleType:
+    """Imports a module of ogb, which would otherwise ask the network for its newest version."""
+    if "ogb" in sys.modules or "outdated" in sys.modules:
+        return require(module, "ogb")
+    sys.modules["outdated"] = None  # type: ignore[assignment]
+    try:
+        return require(module, "ogb")
+    finally:
+        del sys.modules["outdated"]
+
+
+def load_ogb(root: str, name: str) -> Corpus:
+    """Loads an ogbn, ogbg or ogbl dataset with its official split."""
+    family = _FAMILIES[name[:4]]
+    module = import_ogb(f"ogb.{family.lower()}proppred")
+    with allow_graphs(), contextlib.redirect_stdout(sys.stderr):
+        try:
+            dataset = getattr(module, f"Pyg{family}PropPredDataset")(name, root)
+        except ValueError as error:
+            raise InputError(" ".join(str(error).split())) from error
+        split = dataset.get_edge_split() if family == "Link" else dataset.get_idx_split()
+    train, val, test = (split[part] for part in ("train", "valid", "test"))
+    corpus = replace(from_pyg(dataset), metric=_METRICS.get(dataset.eval_metric, ""))
+    if family == "Link":
+        return _with_links(corpus, train, [val, test])
+    if name == "ogbn-arxiv":
+        # As in GraphGym and in OGB's baselines, a citation counts in both directions.
+        corpus = corpus.with_values(edge_index=to_undirected(corpus.data.edge_index))
+    return replace(corpus, parts=parts_from_indices([train, val, test], len(corpus.data.y)))
+
+
+def _with_links(corpus: Corpus, train: dict, held_out: list[dict]) -> Corpus:
+    if any("edge_neg" not in part for part in held_out):
+        raise InputError("Only OGB link datasets that list their negative pairs are supported.")
+    edges = train["edge"].T
+    others = sample_non_edges(corpus, corpus.batch[edges[0]], np.random.RandomState(0))
+    signed = [(edges, others), *((part["edge"].T, part["edge_neg"].T) for part in held_out)]
+    labels = [torch.cat([torch.ones(a.size(1)), torch.zeros(b.size(1))]) for a, b in signed]
+    return with_pairs(corpus, [torch.cat(pair, dim=1) for pair in signed], labels)

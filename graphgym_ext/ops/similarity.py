@@ -1,0 +1,177 @@
+"""Each node's most similar nodes, exactly, without an ``N x N`` matrix.
+
+Shapes: features are ``[N, F]``; a tile ranks ``R`` nodes against all ``N`` nodes of their graph.
+"""
+
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+Similarity = Literal["lsc", "cosine"]
+
+_GROUP = 64  # Candidates screened together by their best score.
+_SMALL = 512  # Graphs up to this size are ranked whole, many at once.
+_TILE = {"cpu": 2**24, "cuda": 2**27}  # Scores held at once.
+
+
+def feature_bits(x: Tensor) -> Tensor:
+    """Returns 0/1 features as they are, else where a magnitude exceeds the mean of its row."""
+    blocks = x.split(max(1, 2**22 // max(1, x.size(1))))
+    if all(((block == 0) | (block == 1)).all() for block in blocks):
+        return x != 0
+    sizes = (block.double().abs() for block in blocks)
+    return torch.cat([size * x.size(1) > size.sum(1, keepdim=True) for size in sizes])
+
+
+def tie_order(num_nodes: int) -> Tensor:
+    """Returns a graph's nodes in the fixed cyclic order whose next node wins a tie."""
+    # RandomState is the one stream that NumPy promises never to change.
+    return torch.from_numpy(np.random.RandomState(0).permutation(num_nodes))
+
+
+def most_similar(
+    x: Tensor,
+    k: int,
+    gamma: float = 0.1,
+    similarity: Similarity = "lsc",
+    batch: Tensor | None = None,
+    tile: int | None = None,
+) -> Tensor:
+    """Returns ``[2, E]`` pairs of a node and one of the ``k`` most similar others in its graph.
+
+    Ties go to the nodes that follow it in :func:`tie_order`, so that no node wins them all.
+    ``tile`` bounds the number of scores held at once, and does not change the result.
+    """
+    pairs = [x.new_empty(2, 0, dtype=torch.long)]
+    if k < 1 or len(x) < 2:
+        return pairs[0]
+    tile = tile or _TILE.get(x.device.type, _TILE["cpu"])
+    factors = _lsc(x, gamma) if similarity == "lsc" else _cosine(x)
+    if batch is None:
+        batch = x.new_zeros(len(x), dtype=torch.long)
+    nodes, sizes = batch.argsort(stable=True), batch.bincount()
+    starts = sizes.cumsum(0) - sizes
+    for size in sizes[sizes > 1].unique().tolist():
+        graphs = nodes[starts[sizes == size, None] + tie_order(size).to(x.device)]
+        count = min(k, size - 1)
+        if size <= _SMALL:
+            chunks = graphs.split(max(1, tile // (8 * size * max(size, x.size(1)))))
+            best = torch.cat([_rank_whole(factors.take(chunk), count) for chunk in chunks])
+        else:
+            best = torch.stack([_rank_tiled(factors.take(g), count, tile) for g in graphs])
+        targets = graphs.gather(1, best.flatten(1))
+        pairs.append(torch.stack([graphs.flatten().repeat_interleave(count), targets.flatten()]))
+    return torch.cat(pairs, dim=1)
+
+
+class _Factors(NamedTuple):
+    """Node i ranks j by ``d = left[i] . right[j]``, or by ``d |d| / squares[j]`` if given.
+
+    The factors have the narrowest type in which whole-number products are still exact.
+    """
+
+    left: Tensor
+    right: Tensor
+    squares: Tensor | None = None
+
+    def take(self, nodes: Tensor) -> "_Factors":
+        right = self.right[nodes]
+        left = right if self.left is self.right else self.left[nodes]
+        return _Factors(left, right, None if self.squares is None else self.squares[nodes])
+
+
+def _lsc(x: Tensor, gamma: float) -> _Factors:
+    # With gamma = p / q, q LSC(i, j) is ((q + 2p) B_i - p) . B_j plus a term that is the same
+    # for every j.
+    p, q = Fraction(gamma).limit_denominator(10**6).as_integer_ratio()
+    largest = max(abs(p), abs(p + q))
+    bits = feature_bits(x)
+    dtype = _exact_type(largest, largest * x.size(1), x.device)
+    values = torch.tensor([p + q, -p], dtype=dtype, device=x.device)
+    return _Factors(torch.where(bits, values[0], values[1]), bits.to(dtype))
+
+
+def _cosine(x: Tensor) -> _Factors:
+    # The signed square of the cosine needs no root, so on counts equal cosines stay equal.
+    dtype = torch.float64
+    if not x.is_floating_point() or torch.equal(x, x.round()):
+        largest = int(x.abs().max()) if x.numel() else 0
+        dtype = _exact_type(largest, largest**2 * x.size(1), x.device)
+    squares = torch.cat([block.double().square().sum(1) for block in x.split(4096)])
+    x = x.to(dtype)
+    return _Factors(x, x, squares.where(squares > 0, 1))
+
+
+def _exact_type(largest_entry: int, largest_sum: int, device: torch.device) -> torch.dtype:
+    if largest_entry > 127 or largest_sum >= 2**24:
+        return torch.float64
+    # Without these instructions a CPU multiplies bytes in a slow loop.
+    quick = device.type == "cuda" or (device.type == "cpu" and torch.cpu._is_vnni_supported())
+    return torch.int8 if quick else torch.float32
+
+
+def _scores(dots: Tensor, squares: Tensor | None) -> Tensor:
+    if squares is None:
+        return dots
+    dots = dots.double()
+    return dots.abs().mul_(dots).div_(squares)
+
+
+def _lowest(scores: Tensor) -> float:
+    return -torch.inf if scores.is_floating_point() else torch.iinfo(scores.dtype).min
+
+
+def _best(scores: Tensor, distance: Tensor, k: int) -> Tensor:
+    """Returns the positions of the k highest scores. The smaller distance wins a tie."""
+    cut = scores.topk(k, sorted=False).values.amin(-1, keepdim=True)
+    rank = torch.where(scores == cut, distance, torch.iinfo(torch.int32).max)
+    return rank.masked_fill_(scores > cut, -1).topk(k, largest=False, sorted=False).indices
+
+
+def _rank_whole(factors: _Factors, k: int) -> Tensor:
+    left, right, squares = factors
+    if left.dtype == torch.int8:
+        left, right = left.float(), right.float()
+    scores = _scores(left @ right.mT, None if squares is None else squares[:, None])
+    scores.diagonal(dim1=1, dim2=2).fill_(-torch.inf)
+    place = torch.arange(left.size(1), device=left.device, dtype=torch.int32)
+    return _best(scores, (place - place[:, None]) % len(place), k)
+
+
+def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
+    """Ranks one graph. A node's k best lie in its own group or in the k best other groups."""
+    left, right, squares = factors
+    n, device = len(left), left.device
+    # Byte products on a GPU need every side to be a multiple of 8.
+    left, right = (pad(side, (0, 8 - side.size(1) % 8, 0, -n % _GROUP)) for side in (left, right))
+    if squares is not None:
+        squares = pad(squares, (0, -n % _GROUP), value=1)[:, None]
+        tile //= 4
+    whole = left.dtype == torch.int8
+    multiply = torch._int_mm if whole else torch.mm
+    step = min(len(left), max(1, tile // len(right) // _GROUP) * _GROUP)
+    buffer = left.new_empty(len(right) * step, dtype=torch.int32 if whole else None)
+    groups = torch.arange(len(right) // _GROUP, device=device, dtype=torch.int32)
+    members = torch.arange(_GROUP, device=device)
+    best = []
+    for start in range(0, n, step):
+        block = left[start : start + step]
+        rows = torch.arange(start, start + len(block), device=device)
+        local, own = rows - start, (rows // _GROUP)[:, None]
+        # Candidates run down the columns: maxima over the outer axis vectorise best.
+        dots = buffer[: len(right) * len(block)].view(len(right), -1)
+        scores = _scores(multiply(right, block.T, out=dots), squares)
+        scores[n:] = scores[rows, local] = _lowest(scores)
+        peaks = scores.view(len(groups), _GROUP, -1).amax(1).T.contiguous()
+        peaks.scatter_(1, own, _lowest(scores))
+        # The node's own group comes last in this order, and joins whatever its peak.
+        ahead = (groups - own.int() - 1) % len(groups)
+        chosen = torch.cat([own, _best(peaks, ahead, min(k, len(groups) - 1))], dim=1)
+        columns = (chosen[:, :, None] * _GROUP + members).flatten(1)
+        distance = ((columns - rows[:, None]) % n).int()
+        best.append(columns.gather(1, _best(scores[columns, local[:, None]], distance, k)))
+    return torch.cat(best)[:n]

@@ -1,0 +1,186 @@
+"""The keys that choose and prepare data, and their reading into plain settings."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+import torch
+import yaml
+from torch_geometric.graphgym import register
+from yacs.config import CfgNode
+
+from graphgym_ext.data import catalogue
+from graphgym_ext.data.builtin import CSBM
+from graphgym_ext.data.cache import Cache
+from graphgym_ext.data.links import LinkRule
+from graphgym_ext.data.preprocess import Steps
+from graphgym_ext.data.splits import SplitRule
+from graphgym_ext.errors import InputError, suggest
+from graphgym_ext.plugin.keys import Key, declare, rule
+from graphgym_ext.transforms import BORF, DTPS, RWSE, ComFy
+from graphgym_ext.transforms.dtps import SIMILARITIES
+
+LOADER = "graphgym_ext"
+
+_TASK_TYPES = ("classification", "classification_multilabel", "regression")
+_TASK_TYPES += ("classification_binary", "classification_multi")
+_LOOKUP_ENCODERS = ("Atom", "Bond", "Integer", "TypeDictNode", "TypeDictEdge")
+_LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE")
+
+declare(
+    Key("dataset.name", "Cora", "A catalogue name or, under format files, a folder or file."),
+    Key("dataset.format", "PyG", "PyG, OGB, PyG-<Class>, files, or a registered loader's format."),
+    Key("dataset.dir", "./datasets", "The root given to the PyG or OGB class."),
+    Key("dataset.cache_dir", "", "Where preprocessing is kept. Empty: <dataset.dir>/cache."),
+    Key("dataset.arguments", [], "Further arguments of a PyG dataset class, each as name=value."),
+    Key("dataset.task_type", "classification", "What the labels are.", choices=_TASK_TYPES),
+    Key(
+        "dataset.split_mode",
+        "standard",
+        "standard, random, per-class, ledf, cv-stratifiedkfold-K or cv-kfold-K.",
+        override=True,
+    ),
+    Key("dataset.split", [0.8, 0.1, 0.1], "Train, validation and test shares of a random split."),
+    Key("dataset.split_index", -1, "The split of every repeat. -1: repeat r uses split r.", low=-1),
+    Key("dataset.shuffle_split", True, "False cuts random splits and folds in the stored order."),
+    Key("dataset.transductive", True, "False keeps whole graphs apart in node and link tasks."),
+    Key("dataset.train_per_class", 20, "Training items a class, under per-class.", low=1),
+    Key("dataset.val_size", 500, "Validation items, under per-class.", low=1),
+    Key("dataset.test_size", 1000, "Test items, under per-class. 0: all the rest.", low=0),
+    Key("dataset.to_undirected", False, "Give every edge its reverse, and merge repeats."),
+    Key("dataset.normalize_features", False, "Scale each node's features to an L1 norm of 1."),
+    Key("dataset.remove_feature", False, "Replace the node features by a constant."),
+    Key(
+        "dataset.edge_train_mode",
+        "all",
+        "Whether the edges predicted in training also carry messages.",
+        choices=("all", "disjoint"),
+    ),
+    Key("dataset.edge_message_ratio", 0.8, "Share of messages under disjoint.", low=0, high=1),
+    Key("dataset.edge_negative_sampling_ratio", 1.0, "Non-edges an edge.", low=0.01, high=100),
+    Key(
+        "rewire.method",
+        "none",
+        "Replaces the graph that the model sees.",
+        choices=("none", "dtps", "borf", "comfy"),
+    ),
+    Key("dtps.k", 10, "Similar nodes that each node is joined to.", low=0, high=1000),
+    Key("dtps.gamma", 0.1, "LSC's penalty for a bit that differs.", low=0, high=1000),
+    Key("dtps.similarity", "lsc", "How features are compared.", choices=SIMILARITIES),
+    Key("dtps.symmetric", True, "Give every edge of the rewired graph its reverse."),
+    Key("borf.rounds", 3, "Rounds of measuring curvature and editing.", low=0, high=100),
+    Key("borf.add", 20, "Edges of lowest curvature that get a shortcut, each round.", low=0),
+    Key("borf.remove", 10, "Edges of highest curvature removed, each round.", low=0),
+    Key("comfy.add", 100, "Edges added to each graph.", low=0),
+    Key("comfy.remove", 0, "Edges removed from each graph.", low=0),
+    Key("comfy.seed", 0, "Seed of the community search.", low=0),
+    Key("rwse.steps", 0, "Length of the random-walk encoding. 0: none.", low=0, high=256),
+    Key("csbm.nodes", CSBM.nodes, "Nodes of the CSBM graph.", low=4),
+    Key("csbm.classes", CSBM.classes, "Classes, of equal size.", low=2),
+    Key("csbm.features", CSBM.features, "Features a node.", low=2),
+    Key("csbm.degree", CSBM.degree, "Mean degree.", low=0),
+    Key("csbm.homophily", CSBM.homophily, "Share of edges within a class.", low=0, high=1),
+    Key("csbm.signal", CSBM.signal, "Size of a class's pattern, in noise deviations.", low=0),
+    Key("csbm.seed", CSBM.seed, "Seed of the graph.", low=0, high=2**32 - 1),
+)
+
+
+def other_loaders() -> list:
+    """Returns the loaders of the user and of other plugins, in GraphGym's order."""
+    return [loader for name, loader in register.loader_dict.items() if name != LOADER]
+
+
+def entry(cfg: CfgNode) -> catalogue.Entry:
+    dataset = cfg.dataset
+    if not catalogue.knows_format(dataset.format):
+        choices = ["PyG", "OGB", "files", "PyG-<Class>"]
+        raise InputError(
+            f"dataset.format is {dataset.format!r}. {suggest(dataset.format, choices)}"
+        )
+    found = catalogue.find(dataset.format, dataset.name, dataset.task)
+    arguments = dict(found.arguments)
+    for argument in dataset.arguments:
+        name, equals, value = str(argument).partition("=")
+        if not equals or found.source in ("built-in", "OGB"):
+            raise InputError(f"dataset.arguments takes a PyG class's name=value, not {argument!r}.")
+        arguments[name.strip()] = yaml.safe_load(value)
+    return replace(found, arguments=arguments)
+
+
+def cache(cfg: CfgNode) -> Cache:
+    return Cache(Path(cfg.dataset.cache_dir or Path(cfg.dataset.dir, "cache")).expanduser())
+
+
+def csbm(cfg: CfgNode) -> CSBM:
+    return CSBM(**{field.name: cfg.csbm[field.name] for field in fields(CSBM)})
+
+
+def split_rule(cfg: CfgNode) -> SplitRule:
+    dataset = cfg.dataset
+    return SplitRule(
+        mode=dataset.split_mode,
+        ratios=tuple(dataset.split),
+        index=dataset.split_index,
+        shuffle=dataset.shuffle_split,
+        transductive=dataset.transductive,
+        train_per_class=dataset.train_per_class,
+        val_size=dataset.val_size,
+        test_size=dataset.test_size,
+    )
+
+
+def link_rule(cfg: CfgNode) -> LinkRule:
+    return LinkRule(
+        negatives=cfg.dataset.edge_negative_sampling_ratio,
+        disjoint=cfg.dataset.edge_train_mode == "disjoint",
+        message_ratio=cfg.dataset.edge_message_ratio,
+    )
+
+
+def steps(cfg: CfgNode) -> Steps:
+    dtps = DTPS(**cfg.dtps)
+    rewirings = {"none": None, "dtps": dtps, "borf": BORF(**cfg.borf), "comfy": ComFy(**cfg.comfy)}
+    categorical = []
+    for key, side in (("x", "node"), ("edge_attr", "edge")):
+        name = cfg.dataset[f"{side}_encoder_name"].split("+")[0]
+        if not cfg.dataset[f"{side}_encoder"] or name in _LINEAR_ENCODERS:
+            categorical.append((key, False))
+        elif name in _LOOKUP_ENCODERS:
+            categorical.append((key, True))
+    return Steps(
+        undirected=cfg.dataset.to_undirected,
+        rewire=rewirings[cfg.rewire.method],
+        second_graph=dtps if cfg.gnn.head == "ledf" and cfg.ledf.topology != "original" else None,
+        encoding=RWSE(cfg.rwse.steps) if cfg.rwse.steps else None,
+        remove_features=cfg.dataset.remove_feature,
+        normalize=cfg.dataset.normalize_features,
+        categorical=tuple(categorical),
+    )
+
+
+def device(cfg: CfgNode) -> str:
+    """Returns where to preprocess. The results do not depend on it."""
+    return "cuda" if cfg.accelerator != "cpu" and torch.cuda.is_initialized() else "cpu"
+
+
+@rule
+def check_data(cfg: CfgNode) -> None:
+    """Refuses what can be refused without reading data, and lets the task follow the dataset."""
+    dataset = cfg.dataset
+    split_rule(cfg)
+    if dataset.format.lower() == "files":
+        return
+    try:
+        found = entry(cfg)
+    except InputError:
+        if other_loaders():
+            return
+        raise
+    if found.name == "CSBM":
+        csbm(cfg)
+    if dataset.task == "node" and found.task in ("graph", "link_pred") and not other_loaders():
+        # `node` is GraphGym's default, so one grid can sweep node and graph datasets.
+        dataset.task = found.task
+        if cfg.gnn.head == "node":
+            cfg.gnn.head = found.task
+    if dataset.task == "graph" and found.task == "node" and not other_loaders():
+        raise InputError(f"dataset.task is graph, but {found.name} has a label for each node.")
