@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.nn import Linear
@@ -40,8 +39,10 @@ class DualLevelFusion(Module):
         """Mixes the high level of ``x`` into ``local``. Returns the mix, the gate and the units."""
         units = self.encoder(x, chunks, adjacency)
         high = chunks.lift(units.s.to(units.z.dtype), units.z).to(local.dtype)
-        gate = self.gate(torch.cat([local, high], 1)).sigmoid().to(local.dtype)
-        return local + gate * (high - local), gate, units
+        # Two products, since joining the inputs would keep a copy of both for the backward pass.
+        for_local, for_high = self.gate.weight.T.chunk(2)
+        gate = self.gate.bias.addmm(local, for_local).addmm(high, for_high).sigmoid()
+        return local.lerp(high, gate.to(local.dtype)), gate, units
 
 
 class DCCConv(Module):

@@ -57,15 +57,19 @@ def balance(scores: Tensor, chunks: Chunks, iterations: int, tau: float) -> Tens
     mask = chunks.mask.to(scores.dtype)
     graph = chunks.graph.expand(scores.size(0), -1)
     zeros = scores.new_zeros(scores.size(0), chunks.count.size(0))
-    for _ in range(iterations):
+    for step in range(iterations):
         scores = scores.log_softmax(0)
-        # At a low temperature a whole column underflows, so its sum is taken around its peak.
-        peak = scores.detach().amax(2)
-        peak = zeros.scatter_reduce(1, graph, peak, "amax", include_self=False).gather(1, graph)
+        if step == 0:
+            # At a low temperature a whole column underflows, so it is summed around its peak.
+            peak = zeros.scatter_reduce(
+                1, graph, scores.detach().amax(2), "amax", include_self=False
+            ).gather(1, graph)
         mass = ((scores - peak[..., None]).exp() * mask).sum(2)
         log_mass = zeros.scatter_add(1, graph, mass).gather(1, graph).log() + peak
         # The target log(N / K) is the same along a row, so the next softmax would remove it.
-        scores = scores - (tau * log_mass)[..., None]
+        scores = scores + (-tau * log_mass)[..., None]
+        # The next log mass lies within log(N K) of this, which is near enough to sum around.
+        peak = (1 - tau) * log_mass.detach()
     return scores.softmax(0) * mask
 
 

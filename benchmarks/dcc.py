@@ -1,0 +1,159 @@
+"""DCC's forward and backward pass, against the same layer written with ``to_dense_batch``.
+
+    python benchmarks/dcc.py --data datasets --device cpu --out dcc.json
+
+Both layers have the same weights and the same GIN convolution, and their outputs are compared
+first. The peer pads only what it must: its convolution and gate run on the real nodes. A repeat is
+one shuffled epoch. Peak memory counts the tensors that a step allocates.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import time
+from collections.abc import Callable
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from rich.console import Console
+from rich.table import Table
+from torch import Tensor
+from torch.nn import Linear, Module, ReLU, Sequential, TransformerEncoderLayer
+from torch_geometric.data import Batch
+from torch_geometric.datasets import TUDataset
+from torch_geometric.loader import DataLoader
+from torch_geometric.nn import GINConv
+from torch_geometric.utils import to_dense_batch
+
+from graphgym_ext.nn import DCCConv
+
+
+class DenseDCC(Module):
+    """DCC as it is usually written, with every graph padded to the batch's largest."""
+
+    def __init__(self, layer: DCCConv) -> None:
+        super().__init__()
+        self.conv, self.gate, self.encoder = layer.conv, layer.fusion.gate, layer.fusion.encoder
+        ours = self.encoder.block
+        block = TransformerEncoderLayer(layer.channels, ours.heads, 1, 0.0, batch_first=True)
+        block.self_attn.in_proj_weight = ours.lin_qkv.weight
+        block.self_attn.in_proj_bias = ours.lin_qkv.bias
+        block.self_attn.out_proj, block.linear1, block.linear2 = ours.lin_out, ours.lin1, ours.lin2
+        block.norm1, block.norm2 = ours.norm1, ours.norm2
+        self.block = block
+
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, num_graphs: int) -> Tensor:
+        encoder = self.encoder
+        dense, mask = to_dense_batch(x, batch, batch_size=num_graphs)
+        padding = ~mask[..., None]
+        h = F.normalize(dense, dim=2) @ F.normalize(encoder.prototypes).T / encoder.temperature
+        target = (mask.sum(1) / h.size(2)).log()[:, None, None]
+        for _ in range(encoder.iterations):
+            h = h.log_softmax(2)
+            mass = h.masked_fill(padding, -math.inf).logsumexp(1, keepdim=True)
+            h = h + encoder.tau * (target - mass)
+        s = h.softmax(2).masked_fill(padding, 0)
+        high = (s @ self.block(encoder.lin(s.mT @ dense)))[mask]
+        local = self.conv(x, edge_index)
+        gate = self.gate(torch.cat([local, high], 1)).sigmoid()
+        return gate * high + (1 - gate) * local
+
+
+def step(layer: Module, batch: Batch) -> Tensor:
+    x = batch.x.detach().requires_grad_()
+    out = layer(x, batch.edge_index, batch.batch, num_graphs=batch.num_graphs)
+    out.backward(batch.x)
+    layer.zero_grad()
+    return out
+
+
+def clock(device: torch.device) -> float:
+    if device.type == "cpu":
+        return time.process_time() / torch.get_num_threads()
+    torch.accelerator.synchronize(device)
+    return time.perf_counter()
+
+
+def milliseconds(layer: Module, batches: list[Batch], device: torch.device) -> float:
+    start = clock(device)
+    for batch in batches:
+        step(layer, batch)
+    return (clock(device) - start) * 1e3 / len(batches)
+
+
+def peak_megabytes(run: Callable[..., Any], *args: Any) -> float:
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run(*args)
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate(event.nbytes() for event in events)) / 1e6
+
+
+def measure(name: str, batch_size: int, args: argparse.Namespace) -> dict[str, Any]:
+    torch.manual_seed(0)
+    device, width = torch.device(args.device), args.channels
+    loader = DataLoader(TUDataset(args.data, name), batch_size, shuffle=True, drop_last=True)
+    batches = [
+        batch.update({"x": torch.randn(batch.num_nodes, width)}).to(device) for batch in loader
+    ]
+    conv = GINConv(Sequential(Linear(width, width), ReLU(), Linear(width, width)))
+    ours = DCCConv(width, conv).to(device)
+    layers = {"ours": ours, "dense": DenseDCC(ours)}
+    outputs = [step(layer, batches[0]) for layer in layers.values()]
+    torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
+
+    times: dict[str, list[float]] = {key: [] for key in layers}
+    for _ in range(args.repeat):
+        for key, layer in layers.items():
+            times[key].append(milliseconds(layer, batches, device))
+    row: dict[str, Any] = {"dataset": name, "batch": batch_size}
+    for key, layer in layers.items():
+        peaks = [peak_megabytes(step, layer, batch) for batch in batches]
+        row |= {
+            f"{key}_ms": statistics.median(times[key]),
+            f"{key}_ms_std": statistics.pstdev(times[key]),
+            f"{key}_peak_mb": max(peaks),
+            f"{key}_median_mb": statistics.median(peaks),
+        }
+    return row | {
+        "speed_up": row["dense_ms"] / row["ours_ms"],
+        "memory_share": row["ours_peak_mb"] / row["dense_peak_mb"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", default="datasets", help="the root given to TUDataset")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--datasets", nargs="+", default=["MUTAG", "PROTEINS", "DD"])
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 128])
+    parser.add_argument("--channels", type=int, default=64)
+    parser.add_argument("--repeat", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--out", type=Path, help="write the rows here as JSON")
+    args = parser.parse_args()
+    torch.set_num_threads(args.threads)
+
+    rows = [measure(name, size, args) for name in args.datasets for size in args.batch_sizes]
+    table = Table("dataset", "batch", "ms, ours", "ms, dense", "speed-up", "peak MB", "share")
+    for row in rows:
+        table.add_row(
+            row["dataset"],
+            str(row["batch"]),
+            *(f"{row[f'{key}_ms']:.1f} ± {row[f'{key}_ms_std']:.1f}" for key in ("ours", "dense")),
+            f"{row['speed_up']:.2f}",
+            f"{row['ours_peak_mb']:.0f} / {row['dense_peak_mb']:.0f}",
+            f"{row['memory_share']:.2f}",
+        )
+    Console().print(table)
+    if args.out:
+        result = {"settings": vars(args), "torch": torch.__version__, "rows": rows}
+        args.out.write_text(json.dumps(result, indent=2, default=str))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+extends: molhiv.yaml
+dataset:
+  name: ogbg-molbace

@@ -1,0 +1,3 @@
+extends: base.yaml
+dataset:
+  name: TU_MUTAG
