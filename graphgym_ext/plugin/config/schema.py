@@ -24,6 +24,7 @@ class Schema:
     def __init__(self) -> None:
         node = CfgNode()
         set_cfg(node)
+        self.stock_defaults = dict(flatten(node))
         # GraphGym's defaults for these two suit neither model selection nor parallel workers.
         self.tree = assign(to_plain(node), {"train.eval_period": 1, "num_threads": 1})
         self.defaults = dict(flatten(self.tree))
@@ -49,7 +50,8 @@ class Schema:
         if key and key.choices:
             return key.choices
         if name in stock.REGISTRIES:
-            return (*stock.REGISTRIES[name], *(["default"] if name == "gnn.head" else []))
+            names = [choice for choice in stock.REGISTRIES[name] if choice is not None]
+            return (*names, *(["default"] if name == "gnn.head" else []))
         return None
 
     def _clean(self, name: str, value: Any) -> dict[str, Any]:

@@ -19,13 +19,7 @@ HONOURED = (
     Key("metric_best", "auto", "Metric that picks the best epoch; `auto` is the dataset's own."),
     Key("metric_agg", "argmax", "Direction of a custom metric.", ("argmax", "argmin")),
     Key("custom_metrics", [], "Registered metrics to log."),
-    Key("dataset.name", "Cora", "Dataset, in any letter case."),
-    Key("dataset.format", "PyG", "Where the dataset comes from."),
-    Key("dataset.dir", "./datasets", "Root folder of downloads and caches."),
     Key("dataset.task", "node", "What is predicted.", ("node", "graph", "link_pred", "edge")),
-    Key("dataset.task_type", "classification", "Kind of label."),
-    Key("dataset.transductive", True, "False for graph tasks, whatever is given."),
-    Key("dataset.split", [0.8, 0.1, 0.1], "Train, validation and test shares of a drawn split."),
     Key("dataset.node_encoder", False, "Embed node features first."),
     Key("dataset.node_encoder_name", "Atom", "Registered node encoder."),
     Key("dataset.node_encoder_bn", True, "Batch norm after the node encoder."),
@@ -95,8 +89,8 @@ REGISTRIES: dict[str, dict[str, Any]] = {
 NEUTRAL = frozenset(
     """
     out_dir accelerator devices print cfg_dest tensorboard_each_run tensorboard_agg num_workers
-    view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_save dataset.cache_load
-    train.ckpt_period train.auto_resume train.ckpt_clean gnn.clear_feature
+    view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_dir dataset.cache_save
+    dataset.cache_load train.ckpt_period train.auto_resume train.ckpt_clean gnn.clear_feature
     train.iter_per_epoch train.walk_length train.neighbor_sizes train.node_per_graph train.radius
     val.node_per_graph val.radius dataset.encoder_name dataset.encoder_bn dataset.encoder_dim
     dataset.encoder dataset.location
@@ -104,20 +98,15 @@ NEUTRAL = frozenset(
 )
 
 _SAMPLING = "node tasks train on the whole graph"
-_LINKS = "link tasks pass messages along every training edge, against fixed negatives"
+_LINKS = "a link task draws its edges once for each split"
 _UNUSED = "no built-in component reads it"
 
 # Accepted at GraphGym's default only, with the reason.
 REFUSED = {
-    "dataset.shuffle_split": "drawn splits are always shuffled",
     "dataset.transform": "see rewire.method and rwse.steps",
-    "dataset.remove_feature": _UNUSED,
     "dataset.tu_simple": _UNUSED,
     "dataset.label_table": _UNUSED,
     "dataset.label_column": _UNUSED,
-    "dataset.edge_train_mode": _LINKS,
-    "dataset.edge_message_ratio": _LINKS,
-    "dataset.edge_negative_sampling_ratio": _LINKS,
     "dataset.resample_disjoint": _LINKS,
     "dataset.resample_negative": _LINKS,
     "train.sampler": _SAMPLING,

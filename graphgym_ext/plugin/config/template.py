@@ -10,8 +10,10 @@ from graphgym_ext.plugin.config import schema
 from graphgym_ext.plugin.config.files import ANY, split_sections
 from graphgym_ext.plugin.config.schema import PRESET
 from graphgym_ext.plugin.config.text import located
-from graphgym_ext.plugin.config.tree import Config, assign, to_node, to_plain
+from graphgym_ext.plugin.config.tree import Config, assign, flatten, to_node, to_plain
 from graphgym_ext.plugin.keys import RULES
+
+_SPLIT_MODE = "dataset.split_mode"
 
 Overrides = Mapping[str, Any] | Sequence[Any]
 
@@ -39,8 +41,13 @@ class Template:
         layered = self._from_presets(self.values | own)
         if self.lookup:
             layered |= self._from_tables(self.schema.defaults | self.values | layered | own)
+        layered |= own
         node = to_node(self._tree)
-        assign(node, _without_presets(layered | own))
+        assign(node, _without_presets(layered))
+        if node.dataset.split != self.schema.defaults["dataset.split"] and not (
+            _SPLIT_MODE in layered or _SPLIT_MODE in self.values
+        ):
+            node.dataset.split_mode = "random"  # GraphGym's default, and what the shares ask for.
         node.gnn.layers_post_mp = max(node.gnn.layers_post_mp, 1)
         for check in RULES:
             check(node)
@@ -91,6 +98,14 @@ def resolve(mapping: Config, overrides: Overrides = ()) -> Config:
     """
     template = Template(mapping)
     return template.resolve(template.clean(overrides))
+
+
+def without_defaults(config: Config) -> Config:
+    """Returns a short config that resolves to this one, here and under GraphGym's defaults."""
+    defaults = schema.current().defaults
+    stock = schema.current().stock_defaults
+    given = {k: v for k, v in flatten(config) if not v == defaults[k] == stock[k]}
+    return assign({}, given | {_SPLIT_MODE: config["dataset"]["split_mode"]})
 
 
 def _pairs(words: Sequence[Any]) -> dict[str, Any]:

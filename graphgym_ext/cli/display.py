@@ -1,0 +1,158 @@
+"""What commands print: progress, tables and counts. Users' text is never read as markup."""
+
+import math
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+
+from graphgym_ext import results
+
+_ROWS_A_TASK = 20
+_REFRESH_S, _LOG_S = 0.25, 30.0
+
+
+def console(stderr: bool = False) -> Console:
+    """Returns a console that prints text as it is, and does not fold lines in a pipe."""
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=160 if piped else None
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
+class Bar:
+    """Progress with the time left: a bar in a terminal, an occasional line in a log.
+
+    Items are counted when they finish, and their steps, if known, on the way. No thread draws
+    it, because workers are forked while it shows.
+    """
+
+    def __init__(self, title: str, items: int, unit: str, steps: int | None = None) -> None:
+        self.title, self.items, self.unit, self.steps = title, items, unit, steps or items
+        self.items_done = self.steps_seen = self.steps_used = self.steps_allowed = 0
+        self.console = console(stderr=True)
+        self.start = self.drawn = time.monotonic()
+        self.bar = Progress(
+            TextColumn(title),
+            BarColumn(),
+            TextColumn("{task.description}"),
+            console=self.console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self.task = self.bar.add_task("", total=1.0)
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.console.is_terminal:
+            self.bar.stop()
+
+    def step(self, count: int) -> None:
+        self.steps_seen += count
+        self._draw()
+
+    def finish(self, count: int, used: int | None = None, allowed: int | None = None) -> None:
+        """Counts items that took ``used`` of their ``allowed`` steps."""
+        self.items_done += count
+        self.steps_used += count if used is None else used
+        self.steps_allowed += count if allowed is None else allowed
+        self._draw()
+
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
+    def _draw(self) -> None:
+        now = time.monotonic()
+        if now - self.drawn < (_REFRESH_S if self.console.is_terminal else _LOG_S):
+            return
+        self.drawn = now
+        under_way = max(self.steps_seen - self.steps_used, 0)
+        share = min((self.steps_allowed + under_way) / self.steps, 1.0)
+        text = f"{self.items_done:,}/{self.items:,} {self.unit}, {duration(now - self.start)}"
+        if share:
+            text += f", about {duration((now - self.start) * (1 - share) / share)} left"
+        if self.console.is_terminal:
+            self.bar.update(self.task, completed=share, description=text, refresh=True)
+        else:
+            self.say(f"{self.title}: {text}")
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], numbers: int = 0) -> None:
+    """Prints a table whose last ``numbers`` columns are aligned right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        number = index >= len(header) - numbers
+        table.add_column(
+            name, justify="right" if number else "left", overflow="fold", no_wrap=number
+        )
+    for row in rows:
+        table.add_row(*map(str, row))
+    out = console()
+    with out.capture() as capture:
+        out.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_designs(designs: Sequence[results.Design]) -> None:
+    """Prints the values that each alias takes."""
+    values: dict[str, dict[str, None]] = defaultdict(dict)
+    for design in designs:
+        for alias, value in design.aliases.items():
+            values[alias][str(value)] = None
+    if values:
+        print_table(["alias", "values"], [(name, ", ".join(v)) for name, v in values.items()])
+
+
+def print_summary(folder: Path, statuses: Counter[str]) -> None:
+    """Prints each task's best designs by validation, and how the runs ended."""
+    if statuses["ok"]:
+        for task, rows in results.leaderboard(results.load(folder)).groupby("task", sort=False):
+            metric = next(iter(rows["metric"].dropna()), "no score")
+            print(f"\n{task}: {metric}, mean ± standard deviation, ranked by validation")
+            shown = rows.head(_ROWS_A_TASK).itertuples()
+            print_table(["design", "val", "test", "n", "params"], map(_row, shown), numbers=4)
+            if len(rows) > _ROWS_A_TASK:
+                print(f"... and {plural(len(rows) - _ROWS_A_TASK, 'more design')}")
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items() if count)
+    print(f"\nRuns: {counts}. Table: {folder / 'agg' / 'runs.csv'}")
+
+
+def _row(row: Any) -> list[str]:
+    absent = [f"{n} {s}" for s in ("failed", "diverged", "missing") if (n := getattr(row, s))]
+    return [
+        row.label or row.design,
+        _score(row.val, row.val_std),
+        _score(row.test, row.test_std),
+        f"{row.n}" + (f" ({', '.join(absent)})" if absent else ""),
+        f"{row.params:,.0f}" if row.n else "-",
+    ]
+
+
+def _score(mean: float, spread: float) -> str:
+    if math.isnan(mean):
+        return "-"
+    return f"{mean:.4f}" + ("" if math.isnan(spread) else f" ± {spread:.4f}")

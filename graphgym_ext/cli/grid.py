@@ -1,0 +1,21 @@
+"""Expand a grid, train it, aggregate and report. Run it again to resume."""
+
+import argparse
+
+from graphgym_ext.cli import options
+from graphgym_ext.cli.startup import load_graphgym
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_grid(parser)
+    options.add_execution(parser)
+    parser.add_argument("--no-report", "--no_report", action="store_true", help="skip report.html")
+    options.add_plugin(parser)
+    options.add_overrides(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    load_graphgym(args.plugin)
+    from graphgym_ext.cli.session import run_study
+
+    return run_study(options.read_study(args), args, report=not args.no_report)

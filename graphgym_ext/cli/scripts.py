@@ -1,0 +1,13 @@
+"""GraphGym's entry scripts, as commands."""
+
+import sys
+from pathlib import Path
+
+from graphgym_ext.cli import main
+
+
+def run_script(command: str) -> int:
+    """Runs a command with the script's arguments, and the ``custom_graphgym`` package beside it."""
+    custom = Path(sys.argv[0]).with_name("custom_graphgym")
+    sys.argv[1:1] = [command, *(["--plugin", str(custom)] if custom.is_dir() else [])]
+    return main()

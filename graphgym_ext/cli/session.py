@@ -1,0 +1,86 @@
+"""What ``train`` and ``grid`` share: from designs to a closing table and an exit code."""
+
+import argparse
+import time
+from collections import Counter
+
+from graphgym_ext.cli import FAILED_RUNS, display
+from graphgym_ext.cli.display import Bar, plural
+from graphgym_ext.grid.designs import Study
+from graphgym_ext.grid.executor import Executor
+from graphgym_ext.grid.job import Job
+from graphgym_ext.grid.local import local_executor
+from graphgym_ext.grid.schedule import Work
+from graphgym_ext.results import ResultStore
+
+_SHOWN_FAILURES = 5
+
+
+def run_study(study: Study, args: argparse.Namespace, report: bool) -> int:
+    """Trains what is left of a study, summarises it, and returns the exit code."""
+    job = Job(study, args.repeat)
+    designs = len(study.designs)
+    print(
+        f"{plural(designs, 'design')} x {plural(args.repeat, 'repeat')} = "
+        f"{plural(designs * args.repeat, 'run')}, in {study.folder}",
+        flush=True,
+    )
+    if args.dry_run:
+        display.print_designs(study.designs)
+        return 0
+    try:
+        with ResultStore(study.folder) as store:
+            with _executor(study, args) as executor:
+                with Bar("Checking", designs, "designs") as bar:
+                    plan = job.prepare(executor, bar.finish)
+                finished = store.adopt(plan)
+                executor.scratch = store.scratch.resolve()
+                if finished:
+                    print(f"{plural(len(finished), 'run')} finished earlier.")
+                ours = _train(job, job.pending(finished, args.shard), executor, store)
+            statuses = store.aggregate()
+    except (KeyboardInterrupt, OSError) as error:
+        error.add_note("Finished runs are kept. The same command resumes.")
+        raise
+    display.print_summary(study.folder, statuses)
+    if report and statuses["ok"] and not statuses["missing"]:
+        from graphgym_ext.report import write_report
+
+        print(f"Report: {write_report(study.folder)}")
+    if args.mark_done and not statuses["missing"] and not statuses["failed"]:
+        args.config.rename(f"{args.config}_done")
+    outcome = ours if args.shard else statuses
+    return FAILED_RUNS if outcome["failed"] or outcome["diverged"] else 0
+
+
+def _executor(study: Study, args: argparse.Namespace) -> Executor:
+    accelerator = study.designs[0].config["accelerator"]
+    threads = max(design.config["num_threads"] for design in study.designs)
+    if args.executor == "ray":
+        from graphgym_ext.grid.cluster import RayExecutor
+
+        return RayExecutor(accelerator, args.workers, threads)
+    return local_executor(accelerator, args.workers, threads)
+
+
+def _train(job: Job, runs: list[Work], executor: Executor, store: ResultStore) -> Counter[str]:
+    statuses: Counter[str] = Counter()
+    if not runs:
+        return statuses
+    print(f"Training {plural(len(runs), 'run')} on {executor.describe()}.", flush=True)
+    names = {run.id: design.name for design in job.study.designs for run in design.runs}
+    epochs = sum(run.spec.config["optim"]["max_epoch"] for run in runs)
+    shown: set[tuple[str, str]] = set()
+    start = time.monotonic()
+    with Bar("Training", len(runs), "runs", epochs) as bar:
+        for result in job.train(executor, runs, bar.step):
+            store.write(result)
+            record = result.record
+            statuses[record.status] += 1
+            bar.finish(1, record.epochs, record.config["optim"]["max_epoch"])
+            problem = (record.status, (record.error or "").strip().rpartition("\n")[2])
+            if record.status != "ok" and problem not in shown and len(shown) < _SHOWN_FAILURES:
+                shown.add(problem)
+                bar.say(f"{names[record.id]}, seed {record.seed}, {problem[0]}. {problem[1]}")
+    print(f"Trained in {display.duration(time.monotonic() - start)}.")
+    return statuses

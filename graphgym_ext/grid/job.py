@@ -1,0 +1,95 @@
+"""One command's work: prepare the designs, find what is left to train, and train it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from graphgym_ext.errors import InputError
+from graphgym_ext.grid import schedule, work
+from graphgym_ext.grid.designs import Study
+from graphgym_ext.grid.executor import Executor, Lost
+from graphgym_ext.grid.schedule import Work
+from graphgym_ext.plugin import user
+from graphgym_ext.plugin.config import activate
+from graphgym_ext.plugin.identity import run_ids
+from graphgym_ext.plugin.loader import data_key
+from graphgym_ext.plugin.runs import RunSpec
+from graphgym_ext.results import Design, Plan, PlannedRun, RunRecord, RunResult
+
+MAX_RUNS = 1_000_000
+
+Progress = Callable[[int], None]
+
+
+class Job:
+    """The runs of a study. Call :meth:`prepare`, then :meth:`train`."""
+
+    def __init__(self, study: Study, repeat: int) -> None:
+        if len(study.designs) * repeat > MAX_RUNS:
+            raise InputError(
+                f"{len(study.designs):,} designs with --repeat {repeat:,} are more than the limit "
+                f"of {MAX_RUNS:,} runs."
+            )
+        self.study = study
+        self.repeat = repeat
+        self.runs: dict[str, Work] = {}
+        self._fingerprints: dict[str, str] = {}
+
+    def prepare(self, executor: Executor, progress: Progress) -> Plan:
+        """Checks every design against its data, and returns the plan. Counts designs."""
+        by_data = defaultdict(list)
+        for design in self.study.designs:
+            activate(design.config)
+            by_data[data_key()].append(design)
+        step = math.ceil(len(self.study.designs) / executor.workers)
+        tasks = [
+            {d.name: (d.config, self.study.baseline) for d in designs[start : start + step]}
+            for designs in by_data.values()
+            for start in range(0, len(designs), step)
+        ]
+        prepared = {}
+        for name, outcome in executor.map(work.prepare, tasks, progress):
+            if isinstance(outcome, Lost):
+                raise InputError(f"{name}: its data or model cannot be loaded. {outcome.reason}")
+            prepared[name] = outcome
+            progress(1)
+        for data, designs in by_data.items():
+            for design in designs:
+                self._add(design, data, prepared[design.name])
+        plugins = [plugin.name for plugin in user.loaded()]
+        return Plan(self.study.designs, self.study.single, plugins, self.study.keys)
+
+    def pending(self, finished: set[str], shard: tuple[int, int] | None = None) -> list[Work]:
+        """Returns the runs that are left, of one shard if given."""
+        runs = schedule.shard(self.runs.values(), *shard) if shard else self.runs.values()
+        return [run for run in runs if run.spec.id not in finished]
+
+    def train(
+        self, executor: Executor, runs: list[Work], progress: Progress
+    ) -> Iterator[RunResult]:
+        """Yields each run as it ends, however it ends. Counts epochs."""
+        tasks = schedule.tasks(runs, executor.workers, whole_cohorts=executor.on_gpu)
+        specs = ({run.spec.id: run.spec for run in task} for task in tasks)
+        for id, outcome in executor.map(work.train, specs, progress):
+            if isinstance(outcome, Lost):
+                yield self._failed(id, outcome.reason)
+            elif outcome.record.data_fingerprint not in (None, self._fingerprints[id]):
+                yield self._failed(id, "Its worker read other data than the grid began with.")
+            else:
+                yield outcome
+
+    def _add(self, design: Design, data: str, prepared: work.Prepared) -> None:
+        config = design.config = prepared.config
+        ids = run_ids(config, prepared.fingerprint, self.repeat)
+        design.runs = [PlannedRun(id, config["seed"] + r, r) for r, id in enumerate(ids)]
+        for run in design.runs:
+            spec = RunSpec(run.id, config, run.seed, run.repeat)
+            self.runs[run.id] = Work(spec, data, prepared.cohort, prepared.cost)
+            self._fingerprints[run.id] = prepared.fingerprint
+
+    def _failed(self, id: str, error: str) -> RunResult:
+        spec = self.runs[id].spec
+        dataset = spec.config["dataset"]["name"]
+        return RunResult(
+            RunRecord(id, spec.seed, spec.repeat, dataset, "failed", spec.config, error)
+        )

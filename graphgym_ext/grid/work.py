@@ -1,0 +1,74 @@
+"""The two things that workers do: look at designs before anything trains, and train."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from graphgym_ext.errors import InputError
+from graphgym_ext.grid.executor import Site
+from graphgym_ext.plugin import budget
+from graphgym_ext.plugin.config import Config, activate
+from graphgym_ext.plugin.loader import load_corpus
+from graphgym_ext.plugin.runs import RunSpec, check_design, cohort_key, train_runs
+from graphgym_ext.results import RunResult
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A design that has met its data: its final config, its data's identity and its rough cost."""
+
+    config: Config
+    cohort: str
+    fingerprint: str
+    cost: float
+
+
+def prepare(
+    designs: dict[str, tuple[Config, Config | None]], site: Site
+) -> Iterator[tuple[str, Prepared]]:
+    """Loads each design's data, meets its budget or that of a baseline, and builds its model."""
+    _select(site)
+    for name, (config, baseline) in designs.items():
+        torch.set_num_threads(config["num_threads"])
+        try:
+            activate(config)
+            corpus = load_corpus()
+            config = budget.match(config, baseline)
+            _check(config)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        gnn, data = config["gnn"], corpus.data
+        layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
+        # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
+        size = 1e5 + (data.num_nodes + data.num_edges / 8) * gnn["dim_inner"]
+        cost = config["optim"]["max_epoch"] * layers * size
+        yield name, Prepared(config, cohort_key(config), corpus.fingerprint, cost)
+
+
+def _select(site: Site) -> torch.device:
+    device = torch.device(site.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def _check(config: Config) -> None:
+    try:
+        check_design(config)
+    except InputError:
+        raise
+    except Exception:
+        # Such as a model too large for memory: its runs fail, with a record, and the rest go on.
+        return
+
+
+def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult]]:
+    """Trains runs, and yields each as it ends."""
+    device = _select(site)
+    for result in train_runs(list(runs.values()), device, site.scratch, site.progress):
+        if result.record.status == "failed" and device.type == "cuda":
+            # After a device-side fault every later run would fail too. This then raises, the
+            # worker dies, and a fresh one takes over.
+            torch.cuda.synchronize(device)
+        yield result.record.id, result
