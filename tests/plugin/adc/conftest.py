@@ -13,7 +13,7 @@ def build():
     """Returns a function from config keys to GraphGym's own, unmodified network."""
 
     def make(keys, dim_in=5, dim_out=3):
-        activate(resolve({"dataset.task": "graph", "gnn.dim_inner": 8, **keys}))
+        activate(resolve({"dataset.name": "DigitGraphs", "gnn.dim_inner": 8, **keys}))
         cfg.share.dim_in, cfg.share.dim_out = dim_in, dim_out
         torch.manual_seed(0)
         return GNN(dim_in, dim_out)

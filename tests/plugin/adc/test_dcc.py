@@ -54,7 +54,7 @@ def test_init_weights_spares_our_initialisation(build):
 
 
 def test_node_tasks_average_and_need_no_batch_vector(build, batch):
-    model = build({"dataset.task": "node", "gnn.stage_type": "adc"})
+    model = build({"dataset.name": "Digits", "gnn.stage_type": "adc"})
     assert model.mp.layers[1].layer.fusion.encoder.aggregate == "mean"
     assert model(batch.get_example(0))[0].shape == (19, 3)
 

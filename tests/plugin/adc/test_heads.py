@@ -61,13 +61,15 @@ def test_halving_head_has_the_widths_of_gin_plus(build):
 
 @pytest.mark.parametrize("key", ["gnn.head", "model.graph_pooling"])
 def test_either_key_chooses_the_pooler(key):
-    config = resolve({"dataset.task": "graph", key: "sinkhorn"})
+    config = resolve({"dataset.name": "DigitGraphs", key: "sinkhorn"})
     assert config["gnn"]["head"] == config["model"]["graph_pooling"] == "sinkhorn"
 
 
 def test_contradictions_are_refused():
     with pytest.raises(InputError, match="brings its own readout"):
-        resolve({"dataset.task": "graph", "gnn.head": "sinkhorn", "model.graph_pooling": "max"})
+        resolve(
+            {"dataset.name": "DigitGraphs", "gnn.head": "sinkhorn", "model.graph_pooling": "max"}
+        )
     with pytest.raises(InputError, match=r"needs dataset\.task: graph"):
         resolve({"gnn.head": "sinkhorn"})
 
