@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-Norm = Literal["sum", "mean", "gcn"]
+Norm = Literal["sum", "mean", "gcn", "gcn_out"]
 
 
 class Layout(NamedTuple):
@@ -82,19 +82,21 @@ def adjacency(
 
     ``sum`` and ``mean`` aggregate the edges as given. ``gcn`` is
     :math:`D^{-1/2} (A + I) D^{-1/2}` with one self-loop a node: loops already there stay as
-    entries of value zero, so that no shape depends on the data.
+    entries of value zero, so that no shape depends on the data. ``D`` counts incoming edges, or
+    outgoing ones under ``gcn_out``, as GraphGym's general layer does.
     """
     col, row = edge_index[0], edge_index[1]
     dtype = torch.promote_types(dtype or torch.get_default_dtype(), torch.float32)
-    if norm == "gcn":
+    symmetric = norm in ("gcn", "gcn_out")
+    if symmetric:
         nodes = torch.arange(num_nodes, device=row.device)
         value = torch.cat([row != col, torch.ones_like(nodes, dtype=torch.bool)]).to(dtype)
         row, col = torch.cat([row, nodes]), torch.cat([col, nodes])
     else:
         value = torch.ones_like(row, dtype=dtype)
     if norm != "sum":
-        degree = value.new_zeros(num_nodes).scatter_add(0, row, value)
-        if norm == "gcn":
+        degree = value.new_zeros(num_nodes).scatter_add(0, col if norm == "gcn_out" else row, value)
+        if symmetric:
             scale = degree.rsqrt()
             value = scale.gather(0, row) * value * scale.gather(0, col)
         else:

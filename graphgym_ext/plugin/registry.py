@@ -1,8 +1,13 @@
 """Sharing GraphGym's one namespace with other plugins."""
 
+from collections.abc import Callable
 from typing import Any
 
+from torch.nn import Module
 from torch_geometric.graphgym import register
+
+# Applied in order to each network that our commands build.
+WRAPPERS: list[Callable[[Module], Module]] = []
 
 _claimed: set[tuple[int, str]] = set()
 _register_base = register.register_base

@@ -29,7 +29,7 @@ HONOURED = (
     Key("dataset.edge_dim", 128, "Width of the edge features that layers receive.", low=0),
     Key("train.batch_size", 16, "Graphs in a mini-batch.", low=1),
     Key("train.eval_period", 1, "Epochs between evaluations.", low=1),
-    Key("train.skip_train_eval", False, "Log training metrics at evaluation epochs only."),
+    Key("train.skip_train_eval", False, "Log the training loss, but no training metrics."),
     Key("train.ckpt_period", 100, "Epochs between the checkpoints that a run resumes from.", low=1),
     Key("train.enable_ckpt", True, "Write checkpoints."),
     Key("model.type", "gnn", "Registered network."),

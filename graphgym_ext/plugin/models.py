@@ -1,0 +1,58 @@
+"""Building the active config's model, and telling how far the fast paths can trust it."""
+
+from typing import Any
+
+from torch.nn import Module
+from torch_geometric.graphgym import register
+from torch_geometric.graphgym.config import cfg
+
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.plugin.fast_layers import speed_up
+from graphgym_ext.plugin.mends import mend
+from graphgym_ext.plugin.registry import WRAPPERS
+from graphgym_ext.train.dropout import seed_dropout
+from graphgym_ext.train.loop import seed_generators
+
+_KNOWN_PACKAGES = ("torch", "torch_geometric", "graphgym_ext")
+
+
+def build_model(corpus: Corpus, seed: int) -> Module:
+    """Returns a new model, whose weights and dropout depend on the config and ``seed`` alone."""
+    share, x = cfg.share, corpus.data.x
+    share.dim_in, share.dim_out, share.num_splits = corpus.dim_in, corpus.dim_out, 3
+    if cfg.dataset.node_encoder and not x.is_floating_point():
+        share.num_node_types = int(x[:, 0].max()) + 1
+    if corpus.data.edge_attr is not None:
+        # The raw width, except for an encoder that needs none: its layers get the encoded width.
+        embedded = cfg.dataset.edge_encoder and not corpus.data.edge_attr.is_floating_point()
+        cfg.dataset.edge_dim = cfg.gnn.dim_inner if embedded else corpus.data.num_edge_features
+    seed_generators(seed, 0)
+    model = register.network_dict[cfg.model.type](dim_in=share.dim_in, dim_out=share.dim_out)
+    mend(model)
+    speed_up(model)
+    for wrap in WRAPPERS:
+        model = wrap(model)
+    seed_dropout(model, seed)
+    return model
+
+
+def is_known(component: Any) -> bool:
+    """Tells whether a class or function comes from torch, PyG or this package."""
+    return str(getattr(component, "__module__", "")).partition(".")[0] in _KNOWN_PACKAGES
+
+
+def foreign_part(model: Module) -> str | None:
+    """Names a part of the model that comes from elsewhere and is not marked ``capture_safe``.
+
+    Such code may keep Python state, such as a counter, which a capture would freeze unnoticed.
+    """
+    for module in model.modules():
+        for part in (type(module), getattr(module, "pooling_fun", Module)):
+            if not is_known(part) and not getattr(part, "capture_safe", False):
+                return getattr(part, "__name__", type(part).__name__)
+    return None
+
+
+def plain_only(model: Module) -> str | None:
+    """Returns the reason that a part of the model gives for training eagerly, if any does."""
+    return next(filter(None, (getattr(part, "plain_only", None) for part in model.modules())), None)

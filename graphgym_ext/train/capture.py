@@ -1,0 +1,84 @@
+"""Capturing a step, as a CUDA graph or a tape, and checking it before it is trusted."""
+
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor
+
+from graphgym_ext.train.job import UnsafeError
+from graphgym_ext.train.tape import Guard, record
+
+Step = Callable[[], Tensor]
+
+# How far replays may be from plain steps, as a share of how far those moved. It is loose because
+# Adam turns a gradient that is only rounding noise, such as a bias's before BatchNorm, into a full
+# step. A frozen learning rate is off by a half.
+_TOLERANCE = 0.2
+
+
+class Captures:
+    """Runs steps by replay, capturing each the first time that its key is seen.
+
+    Args:
+        state: Every tensor that a step changes and that a later step reads.
+        rate: The learning rate, which the check changes between two steps.
+    """
+
+    def __init__(self, state: dict[str, Tensor], rate: Tensor) -> None:
+        self.state, self.rate = state | {"rate": rate}, rate
+        self.replays: dict[Hashable, Step] = {}
+        # Steps never overlap, and none keeps a result, so their graphs can share memory.
+        self.pool = torch.cuda.graph_pool_handle() if rate.is_cuda else None
+
+    def run(self, key: Hashable, step: Step) -> None:
+        if key not in self.replays:
+            self.replays[key] = self._capture_and_check(step)
+        self.replays[key]()
+
+    def _capture_and_check(self, step: Step) -> Step:
+        before = self._snapshot()
+        # The plain steps go first: they also fill the caches, which must lie outside the capture.
+        expected = self._trial(step, before)
+        replay = self._cuda_graph(step) if self.rate.is_cuda else record(step)
+        self._restore(before)
+        actual = self._trial(replay, before)
+        for name, value in expected.items():
+            start, want, got = (
+                tensor.double().nan_to_num(0, 0, 0)
+                for tensor in (before.get(name, value * 0), value, actual[name])
+            )
+            if (got - want).norm() > _TOLERANCE * (want - start).norm() + 1e-6 * want.norm():
+                raise UnsafeError(f"a replay differs from the plain step, in {name}")
+        return replay
+
+    def _trial(self, step: Step, before: dict[str, Tensor]) -> dict[str, Tensor]:
+        step()
+        self.rate.mul_(3)
+        after = {"its result": step().detach().clone()} | self._snapshot()
+        self._restore(before)
+        return after
+
+    def _cuda_graph(self, step: Step) -> Step:
+        # A capture that fails can leave the device unusable, so look for the usual causes first.
+        with Guard():
+            step()
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.current_stream().synchronize()
+        graph.capture_begin(pool=self.pool, capture_error_mode="thread_local")
+        try:
+            out = step().detach()
+        finally:
+            graph.capture_end()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return out
+
+        return replay
+
+    def _snapshot(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.state.items()}
+
+    def _restore(self, snapshot: dict[str, Tensor]) -> None:
+        for name, value in self.state.items():
+            value.copy_(snapshot[name])

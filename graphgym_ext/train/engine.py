@@ -1,0 +1,109 @@
+"""Putting a cohort together on a device, and running unlike cohorts side by side."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.parameter import is_lazy
+
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.splits import Split
+from graphgym_ext.train.feed import Feed
+from graphgym_ext.train.forward import copied, forward
+from graphgym_ext.train.full_batch import FullBatchFeed, WholeGraph
+from graphgym_ext.train.graph_store import GraphStore
+from graphgym_ext.train.job import Path, Run, Settings
+from graphgym_ext.train.learner import Learner, PlainLearner
+from graphgym_ext.train.loop import Cohort
+from graphgym_ext.train.mini_batch import MiniBatchFeed
+from graphgym_ext.train.objective import Objective
+from graphgym_ext.train.padding import mask_batch_norms
+from graphgym_ext.train.stack import StackedLearner
+
+T = TypeVar("T")
+DeviceData = WholeGraph | GraphStore
+
+# Cohorts in flight on a GPU. Each may use this share of the memory that was free at the start.
+STREAMS = 4
+
+
+def to_device(corpus: Corpus, device: torch.device) -> DeviceData:
+    data = GraphStore(corpus, device) if corpus.task == "graph" else WholeGraph(corpus, device)
+    if device.type == "cuda":
+        torch.cuda.current_stream().synchronize()  # Other streams will read it.
+    return data
+
+
+def make_cohort(
+    runs: list[Run], data: DeviceData, objective: Objective, settings: Settings, path: Path
+) -> Cohort:
+    feed: Feed
+    learner: Learner
+    if isinstance(data, GraphStore):
+        feed = MiniBatchFeed(data, runs, settings, padded=path != "plain")
+    else:
+        feed = FullBatchFeed(data, [run.split for run in runs], settings.foreign)
+    if path == "plain":
+        [run] = runs
+        edits_inputs = settings.foreign and try_out(run.model, data, run.split, settings.batch_size)
+        learner = PlainLearner(run, data.device, edits_inputs)
+    else:
+        if isinstance(data, GraphStore):
+            mask_batch_norms(runs[0].model)
+        sparse_width = data.sparse_width if isinstance(data, WholeGraph) else None
+        learner = StackedLearner(runs, settings, data.device, sparse_width)
+    return Cohort(runs, learner, feed, objective, settings)
+
+
+def has_lazy_weights(model: Module) -> bool:
+    return any(map(is_lazy, model.parameters()))
+
+
+@torch.no_grad()
+def try_out(model: Module, data: DeviceData, split: Split, batch_size: int) -> bool:
+    """Runs a training pass that leaves no trace, except that lazy weights get their shapes.
+
+    Returns whether the model changed its input tensors in place.
+    """
+    attributes = copied(data.sample(split, batch_size))
+    model.to(data.device).train()
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
+    tensors = [value for value in attributes.values() if isinstance(value, Tensor)]
+    versions = [tensor._version for tensor in tensors]
+    forward(model, attributes, [])
+    for buffer, before in buffers:
+        buffer.copy_(before)
+    return versions != [tensor._version for tensor in tensors]
+
+
+def interleave(tasks: Iterable[Iterator[T | None]], device: torch.device) -> Iterator[T]:
+    """Advances tasks in turn, each on a stream of its own, and passes on what they yield.
+
+    On a CPU there is nothing to overlap, so they run one after another.
+    """
+    on_gpu = device.type == "cuda"
+    waiting = iter(tasks)
+    lanes: deque[tuple[Any, Iterator[T | None]]] = deque(
+        (torch.cuda.Stream(device) if on_gpu else None, iter(()))
+        for _ in range(STREAMS if on_gpu else 1)
+    )
+    ended = object()
+    while lanes:
+        stream, task = lanes.popleft()
+        # Decayed weights sink into subnormal numbers, on which some CPUs are very slow.
+        torch.set_flush_denormal(True)
+        try:
+            with torch.cuda.stream(stream) if on_gpu else nullcontext():
+                item: Any = next(task, ended)
+        finally:
+            torch.set_flush_denormal(False)
+        if item is not ended:
+            lanes.append((stream, task))
+            if item is not None:
+                yield item
+        elif (following := next(waiting, None)) is not None:
+            lanes.append((stream, following))

@@ -1,0 +1,105 @@
+"""Node and link tasks: the whole graph at every step."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.utils import index_to_mask
+
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.splits import Split
+from graphgym_ext.ops.features import SparseFeatures
+from graphgym_ext.train.feed import pad_rows
+from graphgym_ext.train.forward import Inputs, Output
+from graphgym_ext.train.learner import Learner
+from graphgym_ext.train.objective import Predictions
+
+
+class WholeGraph:
+    """A corpus on the device as one batch, with the operators that its models have asked for."""
+
+    def __init__(self, corpus: Corpus, device: torch.device) -> None:
+        self.device, self.links = device, corpus.task == "link_pred"
+        ptr = corpus.slices["x"]
+        tensors = corpus.data.to_dict() | {"ptr": ptr, "batch": corpus.batch}
+        self.attributes: dict[str, Any] = {
+            name: value.to(device) for name, value in tensors.items() if isinstance(value, Tensor)
+        }
+        self.num_nodes = int(ptr[-1])
+        self.attributes |= {
+            "x": SparseFeatures.if_faster(self.attributes["x"]),
+            "num_graphs": corpus.num_graphs,
+            "num_nodes": self.num_nodes,
+            "cache": {},
+        }
+
+    @property
+    def sparse_width(self) -> int | None:
+        x = self.attributes["x"]
+        return x.size(1) if isinstance(x, SparseFeatures) else None
+
+    def sample(self, split: Split, batch_size: int) -> dict[str, Any]:
+        """Returns the attributes of a training batch."""
+        return self.inputs([split], "train", by_split=True).of_run(0)[0]
+
+    def inputs(self, splits: list[Split], part: str, by_split: bool) -> Inputs:
+        """Returns the batch for ``train``, or that for ``val``, which predicts every example.
+
+        With ``by_split`` the head picks out the part, as under GraphGym. Links always are.
+        """
+        shared = self.attributes | {name: t.to(self.device) for name, t in splits[0].attrs.items()}
+        if splits[0].attrs or by_split:
+            shared["cache"] = {}
+        if self.links:
+            rows = splits[0].train.to(self.device) if part == "train" else slice(None)
+            pairs, labels = shared.pop("edge_label_index"), shared.pop("edge_label")
+            asked = {f"{part}_edge_index": pairs[:, rows], f"{part}_edge_label": labels[rows]}
+            return Inputs(shared | asked | {"split": part})
+        if by_split:
+            everything = torch.ones(self.num_nodes, dtype=torch.bool, device=self.device)
+            shared |= {"split": part, "val_mask": everything}
+        masks = torch.stack([index_to_mask(split.train, self.num_nodes) for split in splits])
+        return Inputs(shared, {"train_mask": masks.to(self.device)})
+
+
+class FullBatchFeed:
+    """A ``Feed`` with one step an epoch, and one pass for validation and test together."""
+
+    steps = 1
+
+    def __init__(self, graph: WholeGraph, splits: list[Split], by_split: bool) -> None:
+        self.training = graph.inputs(splits, "train", by_split)
+        self.evaluation = graph.inputs(splits, "val", by_split)
+        self.evaluation.shared["cache"] = self.training.shared["cache"]
+        self.rows = {}
+        for part in ("train", "val", "test"):
+            index, real = pad_rows([getattr(split, part) for split in splits])
+            if index.numel():
+                self.rows[part] = index.to(graph.device), real.to(graph.device, torch.float32)
+
+    def plan(self, epoch: int) -> list[Hashable]:
+        return [None]
+
+    def train(
+        self, learner: Learner, shape: Hashable, step: Tensor
+    ) -> tuple[Predictions, dict[str, Tensor]]:
+        output = learner.predict(self.training)
+        real = self.rows["train"][1]
+        if "split" in self.training.shared and output.pred.size(1) == real.size(1):
+            return Predictions(output.pred, output.y, real), output.logs
+        return self._pick(output, "train"), output.logs
+
+    def evaluate(self, learner: Learner) -> dict[str, Predictions]:
+        output = learner.predict(self.evaluation)
+        return {part: self._pick(output, part) for part in self.rows if part != "train"}
+
+    def _pick(self, output: Output, part: str) -> Predictions:
+        index, real = self.rows[part]
+
+        def pick(values: Tensor) -> Tensor:
+            if values.dim() == 2:
+                return values.gather(1, index)
+            return values.gather(1, index.unsqueeze(2).expand(-1, -1, values.size(2)))
+
+        return Predictions(pick(output.pred), pick(output.y), real)

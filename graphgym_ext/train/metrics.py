@@ -1,0 +1,102 @@
+"""Metrics of many runs at once, with static shapes and no reads from the device.
+
+Arguments are ``[R, T, n]``: runs, classes or tasks, then examples. ``weight`` is 1 for a labelled
+example, and 0 for padding or a missing label. Results are ``[R]``.
+"""
+
+import torch
+from torch import Tensor
+
+NAMES = {
+    "multiclass": ("accuracy",),
+    "binary": ("accuracy", "precision", "recall", "f1", "auc"),
+    "multilabel": ("accuracy", "auc", "ap"),
+    "regression": ("mae", "mse", "rmse"),
+}
+# Computed only when they choose the best epoch.
+ON_REQUEST = {"multiclass": ("f1", "accuracy-SBM"), "binary": ("ap", "accuracy-SBM")}
+LOWER_IS_BETTER = ("loss", "mae", "mse", "rmse")
+
+
+def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
+    return (values * weight).sum((1, 2)) / weight.sum((1, 2)).clamp_min(1)
+
+
+def multiclass(scores: Tensor, y: Tensor, weight: Tensor, wanted: str) -> dict[str, Tensor]:
+    """Returns accuracy, and macro ``f1`` or balanced accuracy if wanted. ``y`` is ``[R, 1, n]``."""
+    guess = scores.max(1, keepdim=True).indices
+    found = {"accuracy": weighted_mean(guess == y, weight)}
+    if wanted in ON_REQUEST["multiclass"]:
+        classes = torch.arange(scores.size(1), device=y.device).unsqueeze(1)
+        hits, guessed, actual = _counts(guess == classes, y == classes, weight)
+        if wanted == "f1":
+            found[wanted] = _mean_where(_f1(hits, guessed, actual), guessed + actual > 0)
+        else:
+            found[wanted] = _mean_where(hits / actual, actual > 0)
+    return found
+
+
+def binary(
+    scores: Tensor, y: Tensor, weight: Tensor, threshold: float, wanted: str
+) -> dict[str, Tensor]:
+    """Returns GraphGym's two-class metrics, for scores that are positive above ``threshold``."""
+    guess = (scores > threshold).to(weight.dtype)
+    hits, guessed, actual = (count[:, 0] for count in _counts(guess, y, weight))
+    total = weight.sum((1, 2))
+    rejections = total - guessed - actual + hits
+    found = {
+        "accuracy": (hits + rejections) / total,
+        "precision": hits / guessed.clamp_min(1),
+        "recall": hits / actual.clamp_min(1),
+        "f1": _f1(hits, guessed, actual),
+        **ranking(scores, y, weight, with_ap=wanted == "ap"),
+    }
+    if wanted == "accuracy-SBM":
+        found[wanted] = torch.stack([hits / actual, rejections / (total - actual)]).nanmean(0)
+    return found
+
+
+def multilabel(scores: Tensor, y: Tensor, weight: Tensor, threshold: float) -> dict[str, Tensor]:
+    accuracy = weighted_mean((scores > threshold) == (y > 0.5), weight)
+    return {"accuracy": accuracy, **ranking(scores, y, weight, with_ap=True)}
+
+
+def regression(pred: Tensor, y: Tensor, weight: Tensor) -> dict[str, Tensor]:
+    error = pred - y
+    mse = weighted_mean(error * error, weight)
+    return {"mae": weighted_mean(error.abs(), weight), "mse": mse, "rmse": mse.sqrt()}
+
+
+def ranking(scores: Tensor, y: Tensor, weight: Tensor, with_ap: bool) -> dict[str, Tensor]:
+    """Returns ROC-AUC and average precision, over the tasks that have both classes, as OGB does."""
+    scores, order = scores.contiguous().sort(2)
+    positive, negative = ((label * weight).gather(2, order).double() for label in (y, 1 - y))
+    # Each run of tied scores spans the positions from `first` up to, but without, `last`.
+    first = torch.searchsorted(scores, scores)
+    last = torch.searchsorted(scores, scores, right=True)
+    positives, negatives = (
+        torch.nn.functional.pad(count.cumsum(2), (1, 0)) for count in (positive, negative)
+    )
+    all_positives, all_negatives = positives[..., -1:], negatives[..., -1:]
+    pairs = (all_positives * all_negatives)[..., 0]
+    negatives_below = negatives.gather(2, first)
+    wins = (positive * (negatives_below + negatives.gather(2, last))).sum(2) / 2
+    found = {"auc": _mean_where(wins / pairs, pairs > 0)}
+    if with_ap:
+        hits = all_positives - positives.gather(2, first)
+        precision = hits / (hits + all_negatives - negatives_below).clamp_min(1)
+        found["ap"] = _mean_where((positive * precision / all_positives).sum(2), pairs > 0)
+    return {name: value.to(weight.dtype) for name, value in found.items()}
+
+
+def _counts(guess: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    guessed = guess * weight
+    return (guessed * y).sum(2), guessed.sum(2), (y * weight).sum(2)
+
+
+def _f1(hits: Tensor, guessed: Tensor, actual: Tensor) -> Tensor:
+    return 2 * hits / (guessed + actual).clamp_min(1)
+
+
+def _mean_where(values: Tensor, defined: Tensor) -> Tensor:
+    return torch.where(defined, values, 0).sum(1) / defined.sum(1)

@@ -1,0 +1,113 @@
+"""Graph tasks: shuffled mini-batches for training, and fixed larger ones for evaluation."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from graphgym_ext.train.feed import pad_rows
+from graphgym_ext.train.forward import Inputs
+from graphgym_ext.train.graph_store import GraphStore, Shape
+from graphgym_ext.train.job import Run, Settings
+from graphgym_ext.train.learner import Learner
+from graphgym_ext.train.objective import Predictions
+
+# By device: the step between padded sizes, and the nodes in an evaluation batch of a lone run.
+_GROWTH = {"cpu": 1.1, "cuda": 1.25}
+_EVALUATION_NODES = {"cpu": 4096, "cuda": 65536}
+
+
+def num_batches(num_graphs: int, batch_size: int) -> int:
+    """Counts batches. A last one of one graph joins the one before, since BatchNorm needs two."""
+    full, rest = divmod(num_graphs, batch_size)
+    return max(1, full + (rest > 1))
+
+
+def batch_order(graphs: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """Returns the order in which a run sees its training graphs in an epoch."""
+    return np.random.default_rng([seed, epoch]).permutation(graphs)
+
+
+class MiniBatchFeed:
+    """A ``Feed`` for runs with equal numbers of batches. With ``padded``, shapes are few."""
+
+    def __init__(
+        self, store: GraphStore, runs: list[Run], settings: Settings, padded: bool
+    ) -> None:
+        self.store, self.runs, self.settings = store, runs, settings
+        self.growth = _GROWTH[store.device.type] if padded else None
+        size = settings.batch_size
+        self.steps = num_batches(len(runs[0].split.train), size)
+        last = max(len(run.split.train) for run in runs) - (self.steps - 1) * size
+        self.size = size if self.steps > 1 else 0
+        self.slots = max(self.size, last) + 1
+        self.order = torch.empty(
+            len(runs), self.steps, self.slots, dtype=torch.long, device=store.device
+        )
+        parts = {
+            part: pad_rows([getattr(run.split, part) for run in runs], store.empty)
+            for part in ("val", "test")
+        }
+        self.real = {
+            part: real.to(store.device, torch.float32) for part, (_, real) in parts.items()
+        }
+        ids = torch.cat([ids for ids, _ in parts.values()], 1)
+        self.evaluation = evaluation_batches(store, ids, settings)
+
+    def plan(self, epoch: int) -> list[Shape]:
+        ids = np.full(self.order.shape, self.store.empty)
+        head = (self.steps - 1) * self.size
+        for rows, run in zip(ids, self.runs, strict=True):
+            order = batch_order(run.split.train.numpy(), run.seed, epoch)
+            rows[:-1, : self.size] = order[:head].reshape(self.steps - 1, self.size)
+            rows[-1, : len(order) - head] = order[head:]
+        self.order.copy_(torch.from_numpy(ids), non_blocking=True)
+        return self.store.shapes(ids, self.growth)
+
+    def train(
+        self, learner: Learner, shape: Hashable, step: Tensor
+    ) -> tuple[Predictions, dict[str, Tensor]]:
+        assert isinstance(shape, Shape)
+        ids = self.order.index_select(1, step)[:, 0]
+        inputs = self.store.assemble(ids, shape)
+        pred, y, logs = learner.predict(replace(inputs, shared=inputs.shared | {"split": "train"}))
+        if missing := self.slots - shape.graphs:
+            pred, y = (F.pad(t, (0, 0) * (t.dim() - 2) + (0, missing)) for t in (pred, y))
+        return Predictions(pred, y, (ids != self.store.empty).float()), logs
+
+    def evaluate(self, learner: Learner) -> dict[str, Predictions]:
+        outputs = [(learner.predict(inputs), count) for inputs, count in self.evaluation]
+        sizes = [real.size(1) for real in self.real.values()]
+        preds = torch.cat([out.pred[:, :count] for out, count in outputs], 1).split(sizes, 1)
+        ys = torch.cat([out.y[:, :count] for out, count in outputs], 1).split(sizes, 1)
+        return {
+            part: Predictions(pred, y, real)
+            for (part, real), pred, y in zip(self.real.items(), preds, ys, strict=True)
+            if real.numel()
+        }
+
+
+def evaluation_batches(
+    store: GraphStore, ids: Tensor, settings: Settings
+) -> list[tuple[Inputs, int]]:
+    """Assembles ``[R, n]`` graphs once, and returns each batch with its number of graphs.
+
+    A built-in model's output for a graph ignores the rest of the batch, so batches can be large.
+    """
+    size = settings.batch_size
+    if not settings.foreign:
+        size = max(size, int(_EVALUATION_NODES[store.device.type] / len(ids) / store.mean_nodes))
+    batches = []
+    for chunk in ids.split(size, 1):
+        if len(ids) == 1:
+            # A lone run sees the same tensors at every pass, so layers can keep their operators.
+            inputs = Inputs(store.exactly(chunk[0]) | {"cache": {}})
+        else:
+            slots = F.pad(chunk, (0, 1), value=store.empty)
+            [shape] = store.shapes(slots[:, None].numpy(), growth=1.001)
+            inputs = store.assemble(slots.to(store.device), shape)
+        batches.append((replace(inputs, shared=inputs.shared | {"split": "val"}), chunk.size(1)))
+    return batches

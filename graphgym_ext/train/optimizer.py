@@ -1,0 +1,84 @@
+"""Adam, AdamW and SGD for a stack of runs, each with its own rate, decay and clipping."""
+
+import torch
+from torch import Tensor
+
+OPTIMIZERS = ("adam", "adamW", "sgd")
+_BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
+
+
+class StackedOptimizer:
+    """Steps ``[R, P]`` parameters as torch's optimizer of the same name would step each row.
+
+    Args:
+        decays: Ranges of columns, each with its weight decay in every run.
+        clips: The largest gradient norm of each run, or ``None``.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        params: Tensor,
+        decays: list[tuple[slice, tuple[float, ...]]],
+        clips: list[float | None],
+        momentum: float,
+    ) -> None:
+        self.name, self.params, self.momentum = name, params, momentum
+        self.decays = [(columns, decay, self._column(decay)) for columns, decay in decays]
+        self.clips = None
+        if any(clip is not None for clip in clips):
+            self.clips = self._column([torch.inf if clip is None else clip for clip in clips])
+        self.state = {"mean": torch.zeros_like(params)}
+        if name != "sgd":
+            self.state |= {
+                "square": torch.zeros_like(params),
+                "step": params.new_zeros(len(params)),
+            }
+
+    def step(self, grad: Tensor, rate: Tensor) -> None:
+        """Takes one step at the ``[R]`` rates. It may overwrite ``grad``."""
+        if self.clips is not None:
+            norm = torch.linalg.vector_norm(grad, dim=1, keepdim=True)
+            grad.mul_((self.clips / (norm + 1e-6)).clamp_max(1))
+        if self.name != "sgd":
+            self.state["step"].add_(1)
+            if len(grad) == 1 and grad.dtype == torch.float32:
+                return self._fused_adam(grad, rate)
+
+        rate = rate.unsqueeze(1)
+        for columns, values, decay in self.decays:
+            if any(values) and self.name == "adamW":
+                self.params[:, columns].mul_(1 - rate * decay)
+            elif any(values):
+                grad[:, columns].addcmul_(self.params[:, columns], decay)
+        mean = self.state["mean"]
+        if self.name == "sgd":
+            self.params.addcmul_(mean.mul_(self.momentum).add_(grad), rate, value=-1)
+            return
+        square, step = self.state["square"], self.state["step"].unsqueeze(1)
+        mean.lerp_(grad, 1 - _BETA1)
+        square.mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2)
+        # The bias corrections are folded into one factor a run, which saves a pass.
+        root = (1 - _BETA2**step).sqrt()
+        direction = torch.div(mean, square.sqrt().add_(_EPS * root), out=grad)
+        self.params.addcmul_(direction, rate * root / (1 - _BETA1**step), value=-1)
+
+    def _fused_adam(self, grad: Tensor, rate: Tensor) -> None:
+        """A lone run takes torch's one-pass kernel, which has one rate and decay for each call."""
+        kernel = torch._fused_adamw_ if self.name == "adamW" else torch._fused_adam_
+        tensors = (self.params, grad, self.state["mean"], self.state["square"])
+        for columns, (decay,), _ in self.decays:
+            params, grads, means, squares = ([tensor[0, columns]] for tensor in tensors)
+            kernel(
+                *(params, grads, means, squares, [], [self.state["step"][0]]),
+                lr=rate[0],
+                beta1=_BETA1,
+                beta2=_BETA2,
+                weight_decay=decay,
+                eps=_EPS,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def _column(self, values: list[float] | tuple[float, ...]) -> Tensor:
+        return self.params.new_tensor(values).unsqueeze(1)

@@ -1,0 +1,65 @@
+"""Keeping padding out of batch statistics and logged means."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.nn import BatchNorm1d, Module
+
+from graphgym_ext.ops.norm import masked_batch_norm
+from graphgym_ext.train.job import UnsafeError
+
+# Row count -> which rows are real. A padded batch has distinct node, edge and graph counts.
+_masks: dict[int, Tensor] = {}
+
+
+@contextmanager
+def real_rows(masks: list[Tensor]) -> Iterator[None]:
+    """Declares the masks of the batch that is about to be processed."""
+    _masks.update({len(mask): mask for mask in masks})
+    try:
+        yield
+    finally:
+        _masks.clear()
+
+
+def real_mean(values: Tensor) -> Tensor:
+    """Returns a scalar as it is, or the mean of one value for each node, edge or graph."""
+    if values.dim() == 0 or not _masks:
+        return values.mean()
+    mask = _mask_of(values)
+    return (torch.where(mask > 0, values, 0)).sum() / mask.sum()
+
+
+class MaskedBatchNorm(BatchNorm1d):
+    """A ``BatchNorm1d`` whose statistics leave out padding rows."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and _masks):
+            return super().forward(input)
+        assert self.running_mean is not None and self.running_var is not None
+        assert self.num_batches_tracked is not None and self.momentum is not None
+        mask = _mask_of(input)
+        out, mean, variance = masked_batch_norm(input, mask, self.weight, self.bias, self.eps)
+        count = mask.sum()
+        unbiased = variance * (count / (count - 1))
+        self.running_mean.mul_(1 - self.momentum).add_(mean, alpha=self.momentum)
+        self.running_var.mul_(1 - self.momentum).add_(unbiased, alpha=self.momentum)
+        self.num_batches_tracked.add_(1)
+        return out
+
+
+def mask_batch_norms(model: Module) -> None:
+    """Makes each ``BatchNorm1d`` of the model respect padding."""
+    for module in model.modules():
+        if type(module) is BatchNorm1d:
+            if not (module.affine and module.track_running_stats and module.momentum is not None):
+                raise UnsafeError("a BatchNorm without weights or momentum cannot ignore padding")
+            module.__class__ = MaskedBatchNorm
+
+
+def _mask_of(values: Tensor) -> Tensor:
+    if len(values) not in _masks or values.dim() > 2:
+        raise UnsafeError("the model averages over rows that are not nodes, edges or graphs")
+    return _masks[len(values)]

@@ -1,0 +1,37 @@
+"""Checkpoints of unfinished runs: one file a run, replaced atomically."""
+
+import io
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from graphgym_ext.results.record import FORMAT_VERSION
+
+
+def save(folder: Path, run_id: str, state: dict[str, Any]) -> None:
+    """Writes a checkpoint. On a full disk the earlier one stays, and training goes on."""
+    partial = folder / f"{run_id}.{os.getpid()}.partial"
+    try:
+        partial.write_bytes(to_bytes(state))
+        partial.replace(folder / f"{run_id}.pt")
+    except OSError:
+        partial.unlink(missing_ok=True)
+
+
+def load(folder: Path | None, run_id: str) -> dict[str, Any] | None:
+    """Returns a run's checkpoint, or ``None`` if it has to start from the beginning."""
+    if folder is None:
+        return None
+    try:
+        return torch.load(folder / f"{run_id}.pt", map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        return None  # Absent, cut short by a power failure, or holding a scheduler's own objects.
+
+
+def to_bytes(state: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(state | {"format_version": FORMAT_VERSION}, buffer)
+    return buffer.getvalue()

@@ -1,0 +1,111 @@
+"""Capture on a CPU: a step's operator calls, recorded once and replayed as straight-line code.
+
+A replay skips the modules, autograd and vmap, which are most of a small model's time. As with a
+CUDA graph, tensors from outside the step are read and written in place, and all else is frozen.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from graphgym_ext.train.job import UnsafeError
+
+aten = torch.ops.aten
+_IDENTITIES = (aten.detach.default, aten.alias.default)
+_HOST_READS = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
+
+
+class Guard(TorchDispatchMode):
+    """Refuses the operators that would make a replay differ from the step itself."""
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is aten.index.Tensor:
+            reads = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            reads = any(tag in func.tags for tag in _HOST_READS) and "output_size" not in kwargs
+        if reads:
+            raise UnsafeError(f"the step reads values back from the device ({func})")
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            raise UnsafeError(f"the step draws random numbers outside nn.Dropout ({func})")
+        if func is aten.lift_fresh.default:
+            raise UnsafeError("the step builds a tensor from Python values")
+        return func(*args, **kwargs)
+
+
+class _Call(NamedTuple):
+    code: str
+    reads: list[str]
+    writes: list[str]
+    mutates: bool
+
+
+class _Recorder(Guard):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+        self.constants: dict[str, Any] = {}
+        # id -> (name, tensor). Holding the tensor stops its id from being reused.
+        self.variables: dict[int, tuple[str, Tensor]] = {}
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        out = super().__torch_dispatch__(func, types, args, kwargs)
+        if isinstance(out, int):
+            return out  # A fact about shapes.
+        if func.is_view and id(args[0]) not in self.variables:
+            return out  # A view of a tensor from outside is as lasting as that tensor.
+        if func in _IDENTITIES:
+            self.variables[id(out)] = (self.variables[id(args[0])][0], out)
+            return out
+        reads: list[str] = []
+        arguments = [self.name(value, reads) for value in args]
+        arguments += [f"{key}={self.name(value, reads)}" for key, value in (kwargs or {}).items()]
+        code = f"{self.name(func._op, reads)}({', '.join(arguments)})"
+        writes = []
+        results = [out] if isinstance(out, Tensor) else list(out or ())
+        if any(result.alias_info is None or func.is_view for result in func._schema.returns):
+            writes = [f"v{len(self.calls)}_{index}" for index in range(len(results))]
+            for name, result in zip(writes, results, strict=True):
+                self.variables[id(result)] = (name, result)
+            code = f"{', '.join(writes)}{'' if isinstance(out, Tensor) else ','} = {code}"
+        # Batch norm updates its running statistics without its schema saying so.
+        mutates = func._schema.is_mutable or "batch_norm" in func.__name__
+        self.calls.append(_Call(code, reads, writes, mutates))
+        return out
+
+    def name(self, value: Any, reads: list[str]) -> str:
+        """Returns an expression for an argument. Values are never written into the code."""
+        if isinstance(value, Tensor) and id(value) in self.variables:
+            reads.append(self.variables[id(value)][0])
+            return reads[-1]
+        if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+            return f"[{', '.join(self.name(item, reads) for item in value)}]"
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+
+def record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Runs ``step`` once, and returns a function that repeats its operator calls."""
+    with _Recorder() as recorder:
+        out = step()
+    reads: list[str] = []
+    lines = [f"return {recorder.name(out, reads)}"]
+    # From the end backwards: drop calls that nothing needs, and free each result at its last use.
+    live = set(reads)
+    for call in reversed(recorder.calls):
+        if call.mutates or live.intersection(call.writes):
+            if last_uses := {*call.reads, *call.writes} - live:
+                lines.append(f"del {', '.join(last_uses)}")
+            lines.append(call.code)
+            live.update(call.reads)
+    namespace = recorder.constants
+    exec("def replay():\n " + "\n ".join(reversed(lines)), namespace)
+    return torch.inference_mode()(namespace.pop("replay"))
