@@ -15,7 +15,7 @@ from rich.table import Table
 
 from graphgym_ext import results
 
-_ROWS_A_TASK = 20
+_SHOWN_ROWS = 20
 _REFRESH_S, _LOG_S = 0.25, 30.0
 
 
@@ -128,15 +128,16 @@ def print_designs(designs: Sequence[results.Design]) -> None:
 
 
 def print_summary(folder: Path, statuses: Counter[str]) -> None:
-    """Prints each task's best designs by validation, and how the runs ended."""
+    """Prints each problem's best designs by validation, and how the runs ended."""
     if statuses["ok"]:
-        for task, rows in results.leaderboard(results.load(folder)).groupby("task", sort=False):
+        board = results.leaderboard(results.load(folder))
+        for problem, rows in board.groupby("problem", sort=False):
             metric = next(iter(rows["metric"].dropna()), "no score")
-            print(f"\n{task}: {metric}, mean ± standard deviation, ranked by validation")
-            shown = rows.head(_ROWS_A_TASK).itertuples()
+            print(f"\n{problem}: {metric}, mean ± standard deviation, ranked by validation")
+            shown = rows.head(_SHOWN_ROWS).itertuples()
             print_table(["design", "val", "test", "n", "params"], map(_row, shown), numbers=4)
-            if len(rows) > _ROWS_A_TASK:
-                print(f"... and {plural(len(rows) - _ROWS_A_TASK, 'more design')}")
+            if len(rows) > _SHOWN_ROWS:
+                print(f"... and {plural(len(rows) - _SHOWN_ROWS, 'more design')}")
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items() if count)
     print(f"\nRuns: {counts}. Table: {folder / 'agg' / 'runs.csv'}")
 
@@ -144,7 +145,7 @@ def print_summary(folder: Path, statuses: Counter[str]) -> None:
 def _row(row: Any) -> list[str]:
     absent = [f"{n} {s}" for s in ("failed", "diverged", "missing") if (n := getattr(row, s))]
     return [
-        row.label or row.design,
+        row.choices or row.design,
         _score(row.val, row.val_std),
         _score(row.test, row.test_std),
         f"{row.n}" + (f" ({', '.join(absent)})" if absent else ""),
