@@ -40,8 +40,9 @@ class LEDF(Module):
         fusion (str, optional): See :class:`HopFusion`. (default: :obj:`"deep"`)
         topology (str, optional): :obj:`"dual"`, or :obj:`"original"` or :obj:`"rewired"` for
             one graph and no gate. (default: :obj:`"dual"`)
-        symmetric (bool, optional): Whether every edge carries messages both ways.
-            (default: :obj:`True`)
+        symmetric (bool, optional): Whether every edge carries messages both ways. If not, edge
+            :math:`(i, j)` is the entry :math:`A_{ij}`, so a node gathers from the nodes that it
+            points to, such as those that it chose in DTPS. (default: :obj:`True`)
         cached (bool, optional): Whether to keep the first call's normalised graphs for all later
             calls. Only for transductive learning. (default: :obj:`False`)
 
@@ -98,8 +99,7 @@ class LEDF(Module):
 
     def normalize(self, edge_index: Tensor, logits: Tensor) -> SparseMatrix:
         r"""Returns :math:`\mathbf{\hat{A}}` for the nodes, and at the precision, of ``logits``."""
-        if self.symmetric:
-            edge_index = _both_ways(edge_index, len(logits))
+        edge_index = _both_ways(edge_index, len(logits)) if self.symmetric else edge_index.flip(0)
         return adjacency(edge_index, len(logits), "gcn", logits.dtype)
 
     def propagate(

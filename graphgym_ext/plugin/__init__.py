@@ -5,7 +5,18 @@ Each module listed here declares its keys and registers its components when impo
 
 import importlib
 
-MODULES = ("keys", "optim", "mends", "data_keys", "adc", "ledf", "node_models", "agmixup", "budget")
+MODULES = (
+    "keys",
+    "optim",
+    "mends",
+    "data_keys",
+    "stock_loader",
+    "adc",
+    "ledf",
+    "node_models",
+    "agmixup",
+    "budget",
+)
 
 for _module in MODULES:
     importlib.import_module(f"{__name__}.{_module}")

@@ -21,7 +21,7 @@ def problem(nodes=13, channels=5, seed=0):
 
 def a_hat(edges, nodes, symmetric=True):
     a = torch.zeros(nodes, nodes, dtype=torch.float64)
-    a[edges[1], edges[0]] = 1
+    a[edges[0], edges[1]] = 1
     a = (torch.maximum(a, a.T) if symmetric else a).fill_diagonal_(1)
     return a / (a.sum(1, keepdim=True) * a.sum(1)).sqrt()
 

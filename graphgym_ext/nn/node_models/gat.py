@@ -2,14 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn import Dropout, Module, Parameter, functional
+from torch.nn import Dropout, Module, Parameter
 from torch_geometric.nn.inits import glorot, zeros
-from torch_geometric.utils import add_remaining_self_loops
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.node_models.base import Layers, linear
 from graphgym_ext.nn.node_models.classic import Stack
-from graphgym_ext.ops.sparse import SparseMatrix, adjacency
+from graphgym_ext.ops.attention import attend, attention_graph
+from graphgym_ext.ops.sparse import SparseMatrix
 
 
 class GAT(Stack):
@@ -37,15 +37,8 @@ class GAT(Stack):
         return Attend(in_channels, out_channels, 1 if last else self.heads, self.layers.dropout)
 
     def prepare(self, x: Tensor, edge_index: Tensor) -> dict[int, SparseMatrix]:
-        """Returns, by number of heads, a matrix with a row and a column for each node and head."""
-        edges = add_remaining_self_loops(edge_index, num_nodes=len(x))[0].unsqueeze(2)
         return {
-            heads: adjacency(
-                (edges * heads + torch.arange(heads, device=edges.device)).flatten(1),
-                len(x) * heads,
-                dtype=x.dtype,
-            )
-            for heads in {1, self.heads}
+            heads: attention_graph(edge_index, len(x), heads, x.dtype) for heads in {1, self.heads}
         }
 
 
@@ -68,14 +61,5 @@ class Attend(Module):
         zeros(self.bias)
 
     def forward(self, x: Tensor, graphs: dict[int, SparseMatrix]) -> Tensor:
-        graph = graphs[self.heads]
         x = self.lin(x).unflatten(1, (self.heads, -1))
-        source, target = ((x * att).sum(2).flatten() for att in (self.att_src, self.att_dst))
-        score = source.gather(0, graph.col) + target.gather(0, graph.row)
-        score = functional.leaky_relu(score, 0.2)
-        zero = torch.zeros_like(target)
-        top = zero.scatter_reduce(0, graph.row, score.detach(), "amax", include_self=False)
-        weight = (score - top.gather(0, graph.row)).exp()
-        total = zero.scatter_add(0, graph.row, weight).unsqueeze(1)
-        out = graph.with_values(self.dropout(weight)) @ x.flatten(0, 1) / total
-        return out.reshape(len(x), -1) + self.bias
+        return attend(x, self.att_src, self.att_dst, graphs[self.heads], self.dropout) + self.bias

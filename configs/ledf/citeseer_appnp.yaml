@@ -1,0 +1,5 @@
+extends: base.yaml
+dataset:
+  name: CiteSeer
+model:
+  type: appnp

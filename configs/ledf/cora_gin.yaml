@@ -1,0 +1,5 @@
+extends: base.yaml
+dataset:
+  name: Cora
+model:
+  type: gin
