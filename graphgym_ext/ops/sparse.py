@@ -22,11 +22,9 @@ class Layout(NamedTuple):
 
     @staticmethod
     def of(row: Tensor, col: Tensor, num_rows: int) -> "Layout":
-        row, order = row.sort(stable=True)
-        rows = torch.arange(num_rows, device=row.device)
-        # Adding to a zero of `row` stacks the queries too; searchsorted warns if it must expand.
-        start = torch.searchsorted(row, rows + row.new_zeros(1))
-        return Layout(start, col.gather(0, order), order)
+        order = row.sort(stable=True).indices
+        count = row.new_zeros(num_rows).scatter_add(0, row, torch.ones_like(row))
+        return Layout(count.cumsum(0) - count, col.gather(0, order), order)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,9 @@ from graphgym_ext.train.job import Run, Settings
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
 
-# By device: the step between padded sizes, and the nodes in an evaluation batch of a lone run.
-_GROWTH = {"cpu": 1.1, "cuda": 1.25}
+# By device: the cost of capturing all shapes against that of padding, and the nodes in an
+# evaluation batch of a lone run.
+_CAPTURE_COST = {"cpu": 60, "cuda": 1000}
 _EVALUATION_NODES = {"cpu": 4096, "cuda": 65536}
 
 
@@ -38,9 +39,11 @@ class MiniBatchFeed:
         self, store: GraphStore, runs: list[Run], settings: Settings, padded: bool
     ) -> None:
         self.store, self.runs, self.settings = store, runs, settings
-        self.growth = _GROWTH[store.device.type] if padded else None
         size = settings.batch_size
         self.steps = num_batches(len(runs[0].split.train), size)
+        # Finer shapes waste less on padding but need more captures, which long runs can afford.
+        balance = (_CAPTURE_COST[store.device.type] / self.steps / settings.max_epoch) ** 0.5
+        self.growth = 1 + float(np.clip(balance, 0.05, 0.5)) if padded else None
         last = max(len(run.split.train) for run in runs) - (self.steps - 1) * size
         self.size = size if self.steps > 1 else 0
         self.slots = max(self.size, last) + 1

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
 
+from graphgym_ext.train.cpu_kernels import kernel_for
 from graphgym_ext.train.job import UnsafeError
 
 aten = torch.ops.aten
@@ -50,8 +52,7 @@ class _Recorder(Guard):
         super().__init__()
         self.calls: list[_Call] = []
         self.constants: dict[str, Any] = {}
-        # id -> (name, tensor). Holding the tensor stops its id from being reused.
-        self.variables: dict[int, tuple[str, Tensor]] = {}
+        self.variables = WeakIdKeyDictionary()  # The name of each tensor that the step made.
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -59,21 +60,22 @@ class _Recorder(Guard):
         out = super().__torch_dispatch__(func, types, args, kwargs)
         if isinstance(out, int):
             return out  # A fact about shapes.
-        if func.is_view and id(args[0]) not in self.variables:
+        if func.is_view and args[0] not in self.variables:
             return out  # A view of a tensor from outside is as lasting as that tensor.
         if func in _IDENTITIES:
-            self.variables[id(out)] = (self.variables[id(args[0])][0], out)
+            self.variables[out] = self.variables[args[0]]
             return out
         reads: list[str] = []
         arguments = [self.name(value, reads) for value in args]
         arguments += [f"{key}={self.name(value, reads)}" for key, value in (kwargs or {}).items()]
-        code = f"{self.name(func._op, reads)}({', '.join(arguments)})"
+        code = f"{self.name(kernel_for(func, args, kwargs), reads)}({', '.join(arguments)})"
         writes = []
         results = [out] if isinstance(out, Tensor) else list(out or ())
         if any(result.alias_info is None or func.is_view for result in func._schema.returns):
             writes = [f"v{len(self.calls)}_{index}" for index in range(len(results))]
             for name, result in zip(writes, results, strict=True):
-                self.variables[id(result)] = (name, result)
+                if result is not None:
+                    self.variables[result] = name
             code = f"{', '.join(writes)}{'' if isinstance(out, Tensor) else ','} = {code}"
         # Batch norm updates its running statistics without its schema saying so.
         mutates = func._schema.is_mutable or "batch_norm" in func.__name__
@@ -82,8 +84,8 @@ class _Recorder(Guard):
 
     def name(self, value: Any, reads: list[str]) -> str:
         """Returns an expression for an argument. Values are never written into the code."""
-        if isinstance(value, Tensor) and id(value) in self.variables:
-            reads.append(self.variables[id(value)][0])
+        if isinstance(value, Tensor) and value in self.variables:
+            reads.append(self.variables[value])
             return reads[-1]
         if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
             return f"[{', '.join(self.name(item, reads) for item in value)}]"

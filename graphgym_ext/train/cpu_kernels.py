@@ -1,0 +1,41 @@
+"""Faster stand-ins for some of torch's CPU operators, which a tape can use at known sizes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+aten = torch.ops.aten
+
+# MKL, behind torch.mm, leaves AVX-512 unused on AMD processors. oneDNN uses it, also in float32,
+# for half the time, once a product has enough multiplications to repay the call.
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
+    torch.backends.cpu.get_cpu_capability() == "AVX512"
+)
+_LEAST_WORK = 1.2e6
+_VECTOR = 16
+
+
+def kernel_for(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any]:
+    """Returns the fastest function that computes ``func`` on arguments of these shapes."""
+    if func in (aten.mm.default, aten.addmm.default) and _HAS_ONEDNN and not kwargs:
+        *bias, left, right = args
+        work = math.prod(math.ceil(size / _VECTOR) * _VECTOR for size in (len(left), *right.shape))
+        if (
+            left.dtype == torch.float32
+            and work >= _LEAST_WORK * (1 if left.is_contiguous() else 3)
+            and (right.is_contiguous() or right.t().is_contiguous())
+            and all(b.shape == right.shape[1:] and b.is_contiguous() for b in bias)
+        ):
+            return _addmm if bias else _mm
+    return func._op
+
+
+def _mm(left: Tensor, right: Tensor) -> Tensor:
+    return _addmm(None, left, right)
+
+
+def _addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
