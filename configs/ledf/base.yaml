@@ -15,6 +15,8 @@ gnn:
   l2norm: False
 backbone:
   input_dropout: 0.5
+train:
+  patience: 50
 optim:
   base_lr: 0.01
   weight_decay: 5.0e-4
