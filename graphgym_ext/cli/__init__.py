@@ -17,6 +17,8 @@ from graphgym_ext.errors import InputError
 COMMANDS = (
     "train",
     "grid",
+    "report",
+    "inspect",
     "generate",
     "aggregate",
     "list",

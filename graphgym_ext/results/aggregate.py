@@ -34,14 +34,9 @@ def aggregate(root: Path, metric: str) -> Counter[str]:
             | {f"measured_{k}" if k in aliases else k: v for k, v in row.items()}
             for choices, row in tables[name]
         ]
-        _write_table(root / files.AGG / f"{name}.csv", rows)
-    _write_table(root / files.AGG / "runs.csv", run_rows(designs))
+        files.write_atomic(root / files.AGG / f"{name}.csv", files.to_csv(rows))
+    files.write_atomic(root / files.AGG / "runs.csv", files.to_csv(run_rows(designs)))
     return Counter(record.status for stored in designs for record in stored.records)
-
-
-def _write_table(path: Path, rows: list[Row]) -> None:
-    header = list(dict.fromkeys(key for row in rows for key in row))
-    files.write_atomic(path, files.to_csv(header, (map(row.get, header) for row in rows)))
 
 
 def _design_rows(stored: StoredDesign) -> dict[str, Row]:

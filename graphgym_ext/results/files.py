@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -20,6 +21,8 @@ PLAN, RECORD, CONFIG, STATS = "plan.json", "run.json", "config.yaml", "stats.jso
 AGG, SUPERSEDED, SCRATCH = "agg", "superseded", ".scratch"
 
 Row = dict[str, Any]
+
+_NEGATIVE = re.compile(r"-[0-9.]+(e[-+]?[0-9]+)?")
 
 
 def write_atomic(path: Path, content: bytes) -> None:
@@ -88,14 +91,16 @@ def _section_to_yaml(section: bytes) -> bytes:
     return yaml.safe_dump(orjson.loads(section), encoding="utf-8", allow_unicode=True)
 
 
-def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+def to_csv(rows: Sequence[Row]) -> bytes:
     """A table in which no text can be taken for a formula by a spreadsheet."""
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [header, *([row.get(key) for key in header] for row in rows)]
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in (header, *rows))
+    csv.writer(text).writerows(map(_cell, line) for line in lines)
     return text.getvalue().encode()
 
 
 def _cell(value: object) -> object:
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"
+        return value if _NEGATIVE.fullmatch(value) else f"'{value}"
     return None if value != value else value

@@ -56,16 +56,7 @@ def read_folder(root: Path, metric: str = "auto") -> list[StoredDesign]:
     """Reads the output of one command, or a folder of single designs as GraphGym's scripts make."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
-    designs = _read_one(root, metric)
-    if not designs:
-        for folder in files.subfolders(root):
-            found = _read_one(folder, metric)
-            if any(stored.folder != folder for stored in found):
-                raise InputError(f"{root} holds whole grids. Name one of them, such as {folder}.")
-            for stored in found:
-                stored.design.name = folder.name
-                stored.design.aliases = stored.design.aliases or stock.parse_aliases(folder.name)
-            designs += found
+    designs = _read_one(root, metric) or _read_many(root, metric)
     if not designs:
         raise InputError(
             f"{root} holds no results: neither a {files.PLAN} nor GraphGym's numbered run folders."
@@ -88,6 +79,22 @@ def _read_one(root: Path, metric: str) -> list[StoredDesign]:
     config = stock.read_config(root)
     records = [stock.read_run(path, config, metric, n) for n, path in enumerate(folders)]
     return [StoredDesign(Design(name, {}, config, []), root, records, stock=True)]
+
+
+def _read_many(root: Path, metric: str) -> list[StoredDesign]:
+    """Reads a folder of single designs, whose aliases are known only from their names."""
+    designs = []
+    for folder in files.subfolders(root):
+        for stored in _read_one(folder, metric):
+            if stored.folder != folder:
+                raise InputError(f"{root} holds whole grids. Name one of them, such as {folder}.")
+            designs.append(stored)
+    names = [stock.parse_name(stored.folder.name) for stored in designs]
+    several = len({base for base, _ in names}) > 1
+    for stored, (base, aliases) in zip(designs, names, strict=True):
+        stored.design.name = stored.folder.name
+        stored.design.aliases = {"config": base} | aliases if several else aliases
+    return designs
 
 
 def _read_planned(design: Design, folder: Path, plan: Plan) -> StoredDesign:

@@ -17,10 +17,10 @@ FINAL_WEIGHTS = "stock, tested on the final weights"
 _ERRORS = ("loss", "mae", "mse", "rmse")
 
 
-def parse_aliases(name: str) -> dict[str, Any]:
+def parse_name(name: str) -> tuple[str, dict[str, Any]]:
     """Reads ``<base>-<alias>=<value>-...``. The base and the values may hold hyphens."""
-    _, *parts = re.split(r"-([^-=]+)=", name)
-    return {alias: _literal(text) for alias, text in zip(parts[::2], parts[1::2], strict=True)}
+    base, *parts = re.split(r"-([^-=]+)=", name)
+    return base, dict(zip(parts[::2], map(_literal, parts[1::2]), strict=True))
 
 
 def _literal(text: str) -> Any:

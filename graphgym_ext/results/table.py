@@ -76,14 +76,14 @@ def _labels(designs: list[StoredDesign], tasks: list[str]) -> list[str]:
 
 def _split_id(record: RunRecord) -> int | None:
     """Equal for the runs of a task that share their training, validation and test data."""
-    pinned = record.config.get("dataset", {}).get("split_index", -1) >= 0
+    pinned = record.config.get("dataset", {}).get("split_index", -1)
     if record.split_scheme is None:
         return None
     if record.split_scheme == "fixed":
         return record.split_index or 0
-    if record.split_index is not None and (pinned or record.split_scheme == "multiple"):
-        return record.split_index
-    return record.seed if record.split_scheme == "resampled" else record.repeat
+    if record.split_scheme == "resampled":  # Drawn with the seed base + index.
+        return record.seed - record.repeat + pinned if pinned >= 0 else record.seed
+    return record.split_index if pinned >= 0 or record.split_scheme == "multiple" else record.repeat
 
 
 def to_frame(designs: list[StoredDesign]) -> "pd.DataFrame":

@@ -44,6 +44,8 @@ def choice_aliases(designs: list[StoredDesign]) -> list[str]:
 
     def is_repeat(alias: str) -> bool:
         values: list[Any] = [stored.values.get(alias) for stored in designs]
+        if alias == "sample":
+            return all(str(value) in aliases for value in values)
         return values in repeats
 
-    return [alias for alias in aliases if alias != "sample" and not is_repeat(alias)]
+    return [alias for alias in aliases if not is_repeat(alias)]

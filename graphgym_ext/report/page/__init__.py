@@ -1,0 +1,72 @@
+"""``report.html``: one file, with its styles, script and drawings inside."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from graphgym_ext import __version__
+from graphgym_ext.report import tables
+from graphgym_ext.report.study import Problem, Study
+from graphgym_ext.results.files import CONFIG, Row, to_json
+from graphgym_ext.results.read import StoredDesign
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(study: Study, **content: Any) -> bytes:
+    base = study.designs[0].design.config
+    details = {
+        "base": _flat(base),
+        "problems": [_details(study, problem, base) for problem in study.problems],
+    }
+    records = [record for stored in study.designs for record in stored.ok]
+    versions = {f"{name} {version}" for run in records for name, version in run.versions.items()}
+    page = _TEMPLATES.get_template("report.html").render(
+        study=study,
+        name=study.folder.resolve().name,
+        # With no "<", nothing in it can end the script element.
+        details=Markup(to_json(details).decode().replace("<", "\\u003c")),
+        devices=sorted({run.device for run in records if run.device}),
+        versions=sorted(versions),
+        version=__version__,
+        count=tables.count,
+        **content,
+    )
+    return page.encode()
+
+
+def _flat(config: Row) -> Row:
+    flat = {}
+    for name, value in config.items():
+        section = value if isinstance(value, dict) else {None: value}
+        flat |= {name if key is None else f"{name}.{key}": v for key, v in section.items()}
+    return flat
+
+
+def _details(study: Study, problem: Problem, base: Row) -> list[Row]:
+    """For each row of the leaderboard, how its config differs from ``base``, and its command."""
+    designs, flat = study.planned[problem.name], _flat(base)
+    details = []
+    for label in study.board["choices"][study.board["problem"] == problem.name]:
+        config = designs[label][0].design.config
+        changed = _flat({name: value for name, value in config.items() if value != base.get(name)})
+        changes = {key: value for key, value in changed.items() if value != flat.get(key)}
+        details.append({"changes": changes, "command": "\n".join(map(_command, designs[label]))})
+    return details
+
+
+def _command(stored: StoredDesign) -> str:
+    words = ["graphgym-ext", "train", "--cfg", str(stored.folder / CONFIG)]
+    words += ["--repeat", str(len(stored.records))]
+    for plugin in stored.plan.plugins:
+        words += ["--plugin", plugin]
+    return shlex.join([*words, "out_dir", "rerun"])

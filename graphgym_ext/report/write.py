@@ -1,0 +1,114 @@
+"""Puts the report together, and writes its page, figures and tables."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import orjson
+
+from graphgym_ext.errors import InputError
+from graphgym_ext.report import findings, formats, page, tables
+from graphgym_ext.report.charts import detail, overview
+from graphgym_ext.report.charts.parts import Figure
+from graphgym_ext.report.charts.render import save_svg, to_svg
+from graphgym_ext.report.comparisons import compare
+from graphgym_ext.report.methods import find_methods
+from graphgym_ext.report.study import Study
+from graphgym_ext.results import files
+from graphgym_ext.results.stock import FINAL_WEIGHTS
+
+
+def write_report(
+    folder: str | Path,
+    out: str | Path | None = None,
+    baseline: Mapping[str, object] | None = None,
+    methods: Sequence[str] | None = None,
+    optimistic: bool = False,
+    standard_error: bool = False,
+) -> Path:
+    """Writes ``report.html``, ``report/figures/`` and ``report/tables/``, and returns the page.
+
+    Args:
+        folder: A results folder: ours, finished or not, or stock GraphGym's.
+        out: Where to write. By default, in ``folder``.
+        baseline: For any alias, the value to compare the others with. By default, the first.
+        methods: The aliases that make the rows of the paper table. The others are tuned.
+        optimistic: Adds a paper table whose epochs and designs are chosen on the test data.
+        standard_error: Puts the standard error in the paper tables, in place of the deviation.
+    """
+    study = Study(folder)
+    if optimistic and (study.runs["path"] == FINAL_WEIGHTS).any():
+        raise InputError(
+            f"The optimistic figure needs test scores for each epoch: {folder} has none."
+        )
+    comparisons = compare(study, baseline)
+    rows = find_methods(study, methods)
+
+    saved = {}
+    if study.problems:
+        saved["results"] = tables.paper_table(study, rows, standard_error)
+        if optimistic:
+            saved["optimistic"] = tables.paper_table(study, rows, standard_error, optimistic=True)
+    drawn: list[Figure | None] = []
+    for name, tuned in (("effects", False), ("tuned", True)):
+        if chosen := [comparison for comparison in comparisons if comparison.tuned == tuned]:
+            saved[name] = tables.comparison_table(chosen)
+            drawn.append(overview.effects(chosen))
+    drawn += [overview.choice_ranks(study), overview.importance(study)]
+    if len(study.problems) > 1:
+        drawn += [overview.critical_difference(study, rows), overview.similarity(study)]
+    figures = {figure.kind: figure for figure in drawn if figure}
+
+    sections = []
+    for number, problem in enumerate(study.problems, 1):
+        drawn = [
+            chart(study, problem) for chart in (detail.sensitivity, detail.heat_maps, detail.cost)
+        ]
+        stem = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", problem.name)])[:80]
+        own = {f"{stem}-{f.kind}": f for f in [*drawn, *detail.training(problem, rows)] if f}
+        sections.append((problem, tables.leaderboard_table(study, problem), list(own)))
+        figures |= own
+
+    svgs = {name: to_svg(figure.spec) for name, figure in figures.items()}
+    content = page.render(
+        study,
+        warnings=findings.warnings(study),
+        findings=findings.findings(comparisons),
+        scope=findings.scope(study),
+        best=findings.best_designs(study),
+        saved_tables=saved,
+        figures={name: (figures[name], svg) for name, svg in svgs.items()},
+        sections=sections,
+        trouble=tables.trouble_table(study),
+        tests=sum(not math.isnan(comparison.p) for comparison in comparisons),
+    )
+    root = Path(folder if out is None else out)
+    _write_files(root / "report", study, saved, svgs)
+    files.write_atomic(root / "report.html", content)
+    return root / "report.html"
+
+
+def _write_files(
+    folder: Path, study: Study, saved: dict[str, tables.Table], svgs: dict[str, str]
+) -> None:
+    """Writes the figures and tables, and removes those that only an earlier report had."""
+    contents = {"leaderboard.csv": files.to_csv(study.board.to_dict("records"))}
+    for name, table in saved.items():
+        contents[f"{name}.tex"] = formats.to_latex(table, name)
+        contents[f"{name}.md"] = formats.to_markdown(table)
+        contents[f"{name}.csv"] = formats.to_csv(table)
+    (folder / "tables").mkdir(parents=True, exist_ok=True)
+    written = [folder / "tables" / name for name in contents]
+    for path, content in zip(written, contents.values(), strict=True):
+        files.write_atomic(path, content)
+    for name, svg in svgs.items():
+        written += save_svg(svg, folder / "figures", name, ("pdf", "svg"))
+
+    index = folder / "files.json"
+    names = [path.relative_to(folder).as_posix() for path in written]
+    stale = set(orjson.loads(index.read_bytes())) - set(names) if index.exists() else set()
+    for path in folder.glob("*/*"):
+        if path.relative_to(folder).as_posix() in stale:
+            path.unlink(missing_ok=True)
+    files.write_atomic(index, files.to_json(names))
