@@ -138,7 +138,8 @@ def print_summary(folder: Path, statuses: Counter[str]) -> None:
             print_table(["design", "val", "test", "n", "params"], map(_row, shown), numbers=4)
             if len(rows) > _SHOWN_ROWS:
                 print(f"... and {plural(len(rows) - _SHOWN_ROWS, 'more design')}")
-    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items() if count)
+    ordered = sorted(statuses.items(), key=lambda item: (item[0] != "ok", item[0]))
+    counts = ", ".join(f"{count:,} {status}" for status, count in ordered if count)
     print(f"\nRuns: {counts}. Table: {folder / 'agg' / 'runs.csv'}")
 
 

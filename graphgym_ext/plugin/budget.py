@@ -33,7 +33,9 @@ def match(config: Config, baseline: Config | None = None) -> Config:
     target = config["model"]["budget"]
     if baseline is not None:
         template = Template(baseline, "--config_budget")
-        data = template.clean({"dataset": config["dataset"]})
+        # The baseline keeps its own encoders, which are part of its model.
+        dataset = {key: value for key, value in config["dataset"].items() if "encoder" not in key}
+        data = template.clean({"dataset": dataset, "csbm": config["csbm"]})
         target = count_params(match(template.resolve(data)))
     if not target:
         return config
