@@ -19,7 +19,7 @@ from graphgym_ext.nn.sinkhorn_pooling import SinkhornPooling
 from graphgym_ext.ops.assignment import collapse_diagnostics
 from graphgym_ext.plugin.inspection import Findings
 from graphgym_ext.plugin.inspection.charts import chart
-from graphgym_ext.plugin.runs import Trained
+from graphgym_ext.plugin.trained import Trained
 
 MAX_NODES = 300
 MAX_EDGES = 3000
