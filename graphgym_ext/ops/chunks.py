@@ -41,7 +41,7 @@ class Chunks:
             return Chunks(nodes[None], mask, nodes.new_zeros(1), nodes, nodes.new_full((1,), n))
 
         # Longer chunks waste more slots, and shorter ones repeat a graph's units more often.
-        size = 16 if n < 48 * num_graphs else 32 if n < 192 * num_graphs else 64
+        size = 16 if n < 128 * num_graphs else 32 if n < 512 * num_graphs else 64
         chunks = torch.arange((n + num_graphs * (size - 1)) // size, device=x.device)
 
         batch, order = batch.long().sort(stable=True)

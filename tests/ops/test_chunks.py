@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from graphgym_ext.ops.chunks import Chunks
 
-SIZES = st.lists(st.sampled_from([0, 1, 15, 16, 17, 33, 64, 700]), min_size=1, max_size=6)
+SIZES = st.lists(st.sampled_from([0, 1, 15, 16, 17, 33, 700, 1500]), min_size=1, max_size=6)
 
 
 def pool_and_lift(s, x, z, batch):
