@@ -1,9 +1,13 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
 # Test processes run side by side, and results on a CPU depend on the thread count.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# With no GPU, Triton's interpreter runs the kernels. It has to be chosen before torch loads Triton.
+if shutil.which("nvidia-smi") is None:
+    os.environ.setdefault("TRITON_INTERPRET", "1")
 
 import pytest
 from filelock import FileLock

@@ -32,14 +32,15 @@ class SparseFeatures(Tensor):
     edited: bool
 
     @staticmethod
-    def if_faster(x: Tensor) -> Tensor:
-        """Returns ``x``, wrapped if it is wide and mostly zero."""
-        if x.dim() != 2 or not x.is_floating_point() or x.size(1) < MIN_WIDTH:
-            return x
-        if int(x.count_nonzero()) > MAX_DENSITY * x.numel():
-            return x
+    def if_faster(x: Tensor, device: torch.device | None = None) -> Tensor:
+        """Returns ``x`` on the device, wrapped if it is wide and mostly zero."""
+        wide = x.dim() == 2 and x.is_floating_point() and x.size(1) >= MIN_WIDTH
+        if not wide or int(x.count_nonzero()) > MAX_DENSITY * x.numel():
+            return x.to(device)
         row, col = x.nonzero(as_tuple=True)
-        return _wrap(x, SparseMatrix.from_coo(row, col, x[row, col], (len(x), x.size(1))), False)
+        row, col, value = (tensor.to(device) for tensor in (row, col, x[row, col]))
+        matrix = SparseMatrix.from_coo(row, col, value, (len(x), x.size(1)))
+        return _wrap(x.to(device), matrix, False)
 
     @staticmethod
     def of(matrix: SparseMatrix) -> "SparseFeatures":

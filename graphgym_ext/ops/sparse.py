@@ -3,8 +3,9 @@
 Shapes: the matrix is ``[M, N]`` with ``E`` entries, features are ``[N, F]``, and ``R`` runs stack.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -103,10 +104,31 @@ def adjacency(
 
 
 def _multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
+    x = x.detach().contiguous()
+    eager_gpu = x.is_cuda and not torch.compiler.is_compiling()
+    if eager_gpu and x.dtype == torch.float32 and x.numel() and len(col) and len(start):
+        with torch.cuda.device(x.device):
+            return _gpu_kernel(x.device)(start, col, value, x)
+    return _reference(start, col, value, x)
+
+
+def _reference(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
     # A weighted embedding bag is a CSR product. Unlike torch.sparse.mm it takes plain tensors,
     # never reads from the device, and sums in a fixed order.
-    bags = torch.embedding_bag(x.detach().contiguous(), col, start, per_sample_weights=value)
-    return bags[0]
+    return torch.embedding_bag(x, col, start, per_sample_weights=value)[0]
+
+
+@cache
+def _gpu_kernel(device: torch.device) -> Callable[..., Tensor]:
+    """Returns the Triton kernel if it builds here, which takes a C compiler, and is right."""
+    entries = torch.arange(40, device=device)
+    sample = (entries[:6] ** 2, entries % 8, entries.float(), entries.float().view(8, 5))
+    try:
+        from graphgym_ext.ops.sparse_kernel import multiply
+
+        return multiply if torch.equal(multiply(*sample), _reference(*sample)) else _reference
+    except Exception:
+        return _reference
 
 
 class _Product(torch.autograd.Function):
@@ -128,7 +150,10 @@ class _Product(torch.autograd.Function):
         grad_x = _multiply(start_t, col_t, value_t, grad) if ctx.needs_input_grad[0] else None
         grad_value = None
         if x is not None:
-            grad_value = (grad.index_select(0, row) * x.index_select(0, col)).sum(1)
+            # Each entry's product of grad[row] and x[col], with no row copied for each entry.
+            grad_value = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+                grad.contiguous(), x.contiguous(), col.contiguous(), start_t, row.contiguous(), 0
+            )
         return grad_x, grad_value, *[None] * 8
 
     @staticmethod

@@ -104,7 +104,7 @@ def build_cohort(specs: list[RunSpec], path: Path, device: torch.device) -> Coho
         checkpoint_period=cfg.train.ckpt_period,
         optimizer=cfg.optim.optimizer,
         momentum=cfg.optim.momentum,
-        foreign=path == "plain" and models.foreign_part(model) is not None,
+        foreign=bool(models.foreign_parts(model)),
         enter=partial(_reinstate, dict(cfg)),
     )
     return engine.make_cohort(runs, device_data(corpus, device), goal, settings, path)
@@ -129,8 +129,10 @@ def _needs_plain_path(model: Module, goal: Objective) -> str | None:
     optimizer, scheduler = cfg.optim.optimizer, cfg.optim.scheduler
     if reason := models.plain_only(model):
         return reason
-    if cfg.train.path == "auto" and (part := models.foreign_part(model)):
-        return f"{part} is not marked capture_safe"
+    # Others' code may keep Python state, such as a counter, which a capture would freeze unseen.
+    for part in models.foreign_parts(model):
+        if cfg.train.path == "auto" and not getattr(part, "capture_safe", False):
+            return f"{getattr(part, '__name__', 'a pooling')} is not marked capture_safe"
     if goal.custom_loss or goal.custom_metrics:
         return "a registered loss or metric runs in Python"
     if optimizer not in OPTIMIZERS or not models.is_known(register.optimizer_dict[optimizer]):

@@ -41,16 +41,14 @@ def is_known(component: Any) -> bool:
     return str(getattr(component, "__module__", "")).partition(".")[0] in _KNOWN_PACKAGES
 
 
-def foreign_part(model: Module) -> str | None:
-    """Names a part of the model that comes from elsewhere and is not marked ``capture_safe``.
-
-    Such code may keep Python state, such as a counter, which a capture would freeze unnoticed.
-    """
-    for module in model.modules():
-        for part in (type(module), getattr(module, "pooling_fun", Module)):
-            if not is_known(part) and not getattr(part, "capture_safe", False):
-                return getattr(part, "__name__", type(part).__name__)
-    return None
+def foreign_parts(model: Module) -> list[Any]:
+    """Returns the model's classes and pooling functions that come from elsewhere."""
+    parts = (
+        part
+        for module in model.modules()
+        for part in (type(module), getattr(module, "pooling_fun", Module))
+    )
+    return [part for part in parts if not is_known(part)]
 
 
 def plain_only(model: Module) -> str | None:

@@ -15,7 +15,7 @@ from graphgym_ext.data.splits import Split
 from graphgym_ext.errors import InputError
 from graphgym_ext.plugin.cohorts import RunSpec, corpus_and_split
 from graphgym_ext.plugin.config import Config, activate, resolve
-from graphgym_ext.plugin.models import build_model, foreign_part
+from graphgym_ext.plugin.models import build_model, foreign_parts
 from graphgym_ext.results.record import FORMAT_VERSION, RunRecord
 from graphgym_ext.train.forward import copied, forward, make_batch
 from graphgym_ext.train.full_batch import WholeGraph
@@ -55,7 +55,7 @@ class Trained:
         return torch.cat([forward(self.model, batch, []).pred for batch in batches])
 
     def _whole(self, corpus: Corpus) -> dict[str, object]:
-        foreign = foreign_part(self.model) is not None
+        foreign = bool(foreign_parts(self.model))
         split = self.split
         if corpus is not self.corpus:
             split = Split(*[split.train[:0]] * 3, split.index, split.scheme, {})

@@ -1,5 +1,6 @@
 """Capturing a step, as a CUDA graph or a tape, and checking it before it is trusted."""
 
+import gc
 from collections.abc import Callable, Hashable
 
 import torch
@@ -64,10 +65,12 @@ class Captures:
             step()
         graph = torch.cuda.CUDAGraph()
         torch.cuda.current_stream().synchronize()
+        gc.disable()  # Collecting an old graph would end the capture.
         graph.capture_begin(pool=self.pool, capture_error_mode="thread_local")
         try:
             out = step().detach()
         finally:
+            gc.enable()
             graph.capture_end()
 
         def replay() -> Tensor:

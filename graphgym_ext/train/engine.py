@@ -12,12 +12,13 @@ from torch.nn.parameter import is_lazy
 
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
+from graphgym_ext.train.cpu import keep_freed_memory
 from graphgym_ext.train.feed import Feed
 from graphgym_ext.train.forward import copied, forward
 from graphgym_ext.train.full_batch import FullBatchFeed, WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
-from graphgym_ext.train.job import Path, Run, Settings
-from graphgym_ext.train.learner import Learner, PlainLearner
+from graphgym_ext.train.job import Path, Run, Settings, UnsafeError
+from graphgym_ext.train.learner import PlainLearner
 from graphgym_ext.train.loop import Cohort
 from graphgym_ext.train.mini_batch import MiniBatchFeed
 from graphgym_ext.train.objective import Objective
@@ -41,21 +42,26 @@ def to_device(corpus: Corpus, device: torch.device) -> DeviceData:
 def make_cohort(
     runs: list[Run], data: DeviceData, objective: Objective, settings: Settings, path: Path
 ) -> Cohort:
+    plain, first = path == "plain", runs[0]
+    edits_inputs = settings.foreign and try_out(first.model, data, first.split, settings.batch_size)
     feed: Feed
-    learner: Learner
     if isinstance(data, GraphStore):
-        feed = MiniBatchFeed(data, runs, settings, padded=path != "plain")
+        feed = MiniBatchFeed(data, runs, settings, padded=not plain)
     else:
-        feed = FullBatchFeed(data, [run.split for run in runs], settings.foreign)
-    if path == "plain":
-        [run] = runs
-        edits_inputs = settings.foreign and try_out(run.model, data, run.split, settings.batch_size)
-        learner = PlainLearner(run, data.device, edits_inputs)
-    else:
-        if isinstance(data, GraphStore):
-            mask_batch_norms(runs[0].model)
-        sparse_width = data.sparse_width if isinstance(data, WholeGraph) else None
-        learner = StackedLearner(runs, settings, data.device, sparse_width)
+        feed = FullBatchFeed(data, [run.split for run in runs], plain and settings.foreign)
+    if plain:
+        return Cohort(
+            runs, PlainLearner(first, data.device, edits_inputs), feed, objective, settings
+        )
+
+    if edits_inputs:
+        raise UnsafeError("the model changes its input in place")
+    sparse_width = data.sparse_width if isinstance(data, WholeGraph) else None
+    learner = StackedLearner(runs, settings, data.device, sparse_width)
+    if isinstance(feed, MiniBatchFeed):
+        mask_batch_norms(learner.model)
+        if settings.foreign:
+            feed.check_padding(learner, learner.buffers)
     return Cohort(runs, learner, feed, objective, settings)
 
 
@@ -86,6 +92,7 @@ def interleave(tasks: Iterable[Iterator[T | None]], device: torch.device) -> Ite
     On a CPU there is nothing to overlap, so they run one after another.
     """
     on_gpu = device.type == "cuda"
+    keep_freed_memory()
     waiting = iter(tasks)
     lanes: deque[tuple[Any, Iterator[T | None]]] = deque(
         (torch.cuda.Stream(device) if on_gpu else None, iter(()))

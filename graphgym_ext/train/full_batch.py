@@ -14,6 +14,7 @@ from graphgym_ext.train.feed import pad_rows
 from graphgym_ext.train.forward import Inputs, Output
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
+from graphgym_ext.train.padding import as_weights
 
 
 class WholeGraph:
@@ -22,13 +23,13 @@ class WholeGraph:
     def __init__(self, corpus: Corpus, device: torch.device) -> None:
         self.device, self.links = device, corpus.task == "link_pred"
         ptr = corpus.slices["x"]
-        tensors = corpus.data.to_dict() | {"ptr": ptr, "batch": corpus.batch}
+        tensors = corpus.data.to_dict() | {"x": None, "ptr": ptr, "batch": corpus.batch}
         self.attributes: dict[str, Any] = {
             name: value.to(device) for name, value in tensors.items() if isinstance(value, Tensor)
         }
         self.num_nodes = int(ptr[-1])
         self.attributes |= {
-            "x": SparseFeatures.if_faster(self.attributes["x"]),
+            "x": SparseFeatures.if_faster(corpus.data.x, device),
             "num_graphs": corpus.num_graphs,
             "num_nodes": self.num_nodes,
             "cache": {},
@@ -76,7 +77,7 @@ class FullBatchFeed:
         for part in ("train", "val", "test"):
             index, real = pad_rows([getattr(split, part) for split in splits])
             if index.numel():
-                self.rows[part] = index.to(graph.device), real.to(graph.device, torch.float32)
+                self.rows[part] = index.to(graph.device), as_weights(real.to(graph.device))
 
     def plan(self, epoch: int) -> list[Hashable]:
         return [None]

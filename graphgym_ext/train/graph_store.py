@@ -10,6 +10,7 @@ from torch import Tensor
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 from graphgym_ext.train.forward import Inputs
+from graphgym_ext.train.padding import as_weights
 
 # A padding node gets at most this many times the mean degree, so that its sums stay finite.
 _PADDING_DEGREE = 4
@@ -103,7 +104,7 @@ class GraphStore:
         ids = ids[:, : shape.graphs]
         runs, flat_ids = len(ids), ids.flatten()
         stacked = {name: _take(value, 0, ids) for name, value in self.per_graph.items()}
-        masks = [(ids != self.empty).float()] if shape.padded else []
+        masks = [as_weights(ids != self.empty)] if shape.padded else []
         for axis, rows in zip(self.axes, shape.rows, strict=True):
             count = _take(axis.size, 0, ids)
             if shape.padded:
@@ -120,7 +121,7 @@ class GraphStore:
                 )
                 stacked["ptr"] = torch.nn.functional.pad(end, (1, 0))
             if shape.padded:
-                masks.append((source < axis.total).float())
+                masks.append(as_weights(source < axis.total))
             for name, value in axis.attributes.items():
                 if "index" not in name:
                     stacked[name] = _take(value, 0, source)

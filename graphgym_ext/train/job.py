@@ -31,7 +31,7 @@ class Settings:
     checkpoint_period: int = 100
     optimizer: str = "adam"
     momentum: float = 0.9
-    # The model has modules from elsewhere, so it is called exactly as GraphGym calls it.
+    # The model has modules from elsewhere, so nothing is assumed of it.
     foreign: bool = False
     # Runs before any Python code of the model, which may read global state.
     enter: Callable[[], None] = lambda: None

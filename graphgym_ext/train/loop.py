@@ -74,7 +74,8 @@ class Cohort:
 
             self.done = epoch + 1
             read = self.done % _EPOCHS_BETWEEN_READS[self.device.type] == 0
-            ended = self.done == settings.max_epoch or (read and not self.tracker.active.any())
+            last = self.done == settings.max_epoch
+            ended = ((read or last) and not self.tracker.active.any()) or last
             self.seconds += (time.perf_counter() - started) / len(self.runs)
             if ended:
                 return

@@ -11,14 +11,15 @@ from torch import Tensor
 from graphgym_ext.train.feed import pad_rows
 from graphgym_ext.train.forward import Inputs
 from graphgym_ext.train.graph_store import GraphStore, Shape
-from graphgym_ext.train.job import Run, Settings
+from graphgym_ext.train.job import Run, Settings, UnsafeError
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
+from graphgym_ext.train.padding import as_weights
 
-# By device: the cost of capturing all shapes against that of padding, and the nodes in an
-# evaluation batch of a lone run.
-_CAPTURE_COST = {"cpu": 60, "cuda": 1000}
-_EVALUATION_NODES = {"cpu": 4096, "cuda": 65536}
+# On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
+# nodes that a cohort evaluates at once.
+_CAPTURE_COST = (1000, 60)
+_EVALUATION_NODES = (65536, 4096)
 
 
 def num_batches(num_graphs: int, batch_size: int) -> int:
@@ -42,7 +43,9 @@ class MiniBatchFeed:
         size = settings.batch_size
         self.steps = num_batches(len(runs[0].split.train), size)
         # Finer shapes waste less on padding but need more captures, which long runs can afford.
-        balance = (_CAPTURE_COST[store.device.type] / self.steps / settings.max_epoch) ** 0.5
+        balance = (
+            _CAPTURE_COST[store.device.type == "cpu"] / self.steps / settings.max_epoch
+        ) ** 0.5
         self.growth = 1 + float(np.clip(balance, 0.05, 0.5)) if padded else None
         last = max(len(run.split.train) for run in runs) - (self.steps - 1) * size
         self.size = size if self.steps > 1 else 0
@@ -54,9 +57,7 @@ class MiniBatchFeed:
             part: pad_rows([getattr(run.split, part) for run in runs], store.empty)
             for part in ("val", "test")
         }
-        self.real = {
-            part: real.to(store.device, torch.float32) for part, (_, real) in parts.items()
-        }
+        self.real = {part: as_weights(real.to(store.device)) for part, (_, real) in parts.items()}
         ids = torch.cat([ids for ids, _ in parts.values()], 1)
         self.evaluation = evaluation_batches(store, ids, settings)
 
@@ -79,7 +80,22 @@ class MiniBatchFeed:
         pred, y, logs = learner.predict(replace(inputs, shared=inputs.shared | {"split": "train"}))
         if missing := self.slots - shape.graphs:
             pred, y = (F.pad(t, (0, 0) * (t.dim() - 2) + (0, missing)) for t in (pred, y))
-        return Predictions(pred, y, (ids != self.store.empty).float()), logs
+        return Predictions(pred, y, as_weights(ids != self.store.empty)), logs
+
+    @torch.no_grad()
+    def check_padding(self, learner: Learner, state: dict[str, Tensor]) -> None:
+        """Raises ``UnsafeError`` if more padding changes the first batch's predictions."""
+        shape, first = self.plan(0)[0], self.order.new_zeros(1)
+        wider = shape._replace(rows=tuple(2 * rows + shape.graphs for rows in shape.rows))
+        before, results = {name: value.clone() for name, value in state.items()}, []
+        learner.model.train()
+        for padding in (shape, wider):
+            (pred, _, real), logs = self.train(learner, padding, first)
+            results.append(torch.cat([(pred * real.unsqueeze(2)).flatten(), *logs.values()]))
+            for name, value in state.items():
+                value.copy_(before[name])
+        if not torch.dist(*results) <= 1e-3 * results[0].norm():
+            raise UnsafeError("the model lets padding reach the other graphs of a batch")
 
     def evaluate(self, learner: Learner) -> dict[str, Predictions]:
         outputs = [(learner.predict(inputs), count) for inputs, count in self.evaluation]
@@ -102,7 +118,9 @@ def evaluation_batches(
     """
     size = settings.batch_size
     if not settings.foreign:
-        size = max(size, int(_EVALUATION_NODES[store.device.type] / len(ids) / store.mean_nodes))
+        size = max(
+            size, int(_EVALUATION_NODES[store.device.type == "cpu"] / len(ids) / store.mean_nodes)
+        )
     batches = []
     for chunk in ids.split(size, 1):
         if len(ids) == 1:

@@ -1,5 +1,7 @@
 """Adam, AdamW and SGD for a stack of runs, each with its own rate, decay and clipping."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -59,9 +61,9 @@ class StackedOptimizer:
         mean.lerp_(grad, 1 - _BETA1)
         square.mul_(_BETA2).addcmul_(grad, grad, value=1 - _BETA2)
         # The bias corrections are folded into one factor a run, which saves a pass.
-        root = (1 - _BETA2**step).sqrt()
+        root = _correction(_BETA2, step).sqrt()
         direction = torch.div(mean, square.sqrt().add_(_EPS * root), out=grad)
-        self.params.addcmul_(direction, rate * root / (1 - _BETA1**step), value=-1)
+        self.params.addcmul_(direction, rate * root / _correction(_BETA1, step), value=-1)
 
     def _fused_adam(self, grad: Tensor, rate: Tensor) -> None:
         """A lone run takes torch's one-pass kernel, which has one rate and decay for each call."""
@@ -82,3 +84,8 @@ class StackedOptimizer:
 
     def _column(self, values: list[float] | tuple[float, ...]) -> Tensor:
         return self.params.new_tensor(values).unsqueeze(1)
+
+
+def _correction(beta: float, step: Tensor) -> Tensor:
+    """Returns ``1 - beta ** step`` without losing digits at the first steps."""
+    return -(step * math.log(beta)).expm1()

@@ -14,6 +14,11 @@ from graphgym_ext.train.job import UnsafeError
 _masks: dict[int, Tensor] = {}
 
 
+def as_weights(real: Tensor) -> Tensor:
+    """Turns a boolean mask into ones and zeros of the precision that models are built in."""
+    return real.to(torch.get_default_dtype())
+
+
 @contextmanager
 def real_rows(masks: list[Tensor]) -> Iterator[None]:
     """Declares the masks of the batch that is about to be processed."""

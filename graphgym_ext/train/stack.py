@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.func import functional_call, vmap
+from torch.nn import Module
 
 from graphgym_ext.train.forward import Inputs, Output, forward
 from graphgym_ext.train.job import Run, Settings
@@ -24,9 +25,7 @@ class StackedLearner:
         self, runs: list[Run], settings: Settings, device: torch.device, sparse_width: int | None
     ) -> None:
         self.model, self.size = runs[0].model, len(runs)
-        weights = [
-            dict(run.model.named_parameters()) | dict(run.model.named_buffers()) for run in runs
-        ]
+        weights = [_tensors(run.model) for run in runs]
         by_decay = defaultdict(list)
         for name, param in self.model.named_parameters():
             if param.requires_grad:
@@ -44,14 +43,15 @@ class StackedLearner:
         # `.data` gives each view a version counter of its own.
         self.params = {name: view.data for name, view in self._unflatten(self.flat).items()}
         self.buffers = {name: stacked(name) for name in weights[0] if name not in self.shapes}
+        own = _tensors(self.model.to(device))
         # A shared tensor has several names in a state dict, and one above.
-        own_names = {id(tensor): name for name, tensor in weights[0].items()}
+        own_names = {id(tensor): name for name, tensor in own.items()}
         state_dict = self.model.state_dict(keep_vars=True)
         self.saved_names = {key: own_names[id(value)] for key, value in state_dict.items()}
-        for name, tensor in weights[0].items():
-            tensor.data = (self.params.get(name, self.buffers.get(name)))[0]  # type: ignore[index]
+        for name, tensor in own.items():
+            tensor.data = (self.params if name in self.params else self.buffers)[name][0]
         lone = self.size == 1
-        self.leaves = [weights[0][name] if lone else self.params[name] for name in names]
+        self.leaves = [own[name] if lone else self.params[name] for name in names]
         for leaf in self.leaves:
             leaf.requires_grad_()
 
@@ -144,3 +144,7 @@ class StackedLearner:
             else part.view(len(flat), *shape)
             for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
+
+
+def _tensors(model: Module) -> dict[str, Tensor]:
+    return dict(model.named_parameters()) | dict(model.named_buffers())

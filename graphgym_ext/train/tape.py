@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from graphgym_ext.train.cpu_kernels import kernel_for
+from graphgym_ext.train.cpu import kernel_for
 from graphgym_ext.train.job import UnsafeError
 
 aten = torch.ops.aten

@@ -1,6 +1,9 @@
-"""Faster stand-ins for some of torch's CPU operators, which a tape can use at known sizes."""
+"""Tuning for CPUs: the memory allocator, and faster stand-ins for some of torch's operators."""
 
+import ctypes
+import functools
 import math
+import platform
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +19,16 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
 )
 _LEAST_WORK = 1.2e6
 _VECTOR = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stops glibc from returning large tensors to the system, only to fault them in next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, 2**28):
+            mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def kernel_for(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any]:

@@ -1,0 +1,196 @@
+"""Speed must not change answers: every path against the plain one."""
+
+import io
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch_geometric.graphgym import register
+
+from graphgym_ext.plugin.cohorts import build_cohort
+from graphgym_ext.plugin.models import is_known
+from graphgym_ext.plugin.runs import train_runs
+from graphgym_ext.train.job import UnsafeError
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+ADC = {"gnn__stage_type": "adc", "gnn__layer_type": "ginconv", "gnn__layers_pre_mp": 1}
+DESIGNS = {
+    "gcn": ("nodes", {"gnn__layer_type": "gcnconv", "gnn__dropout": 0.4}),
+    "gat": ("nodes", {"gnn__layer_type": "gatconv", "gnn__att_heads": 2, "gnn__act": "prelu"}),
+    "ledf": ("nodes", {"model__type": "gcn", "gnn__head": "ledf", "backbone__input_dropout": 0.3}),
+    "sgd": ("nodes", {"optim__optimizer": "sgd", "optim__first_weight_decay": 0.1}),
+    "gin": (
+        "graphs",
+        {
+            "gnn__layer_type": "ginconv",
+            "gnn__dropout": 0.2,
+            "gnn__act": "elu",
+            "gnn__layers_post_mp": 2,
+        },
+    ),
+    "adc": ("graphs", {**ADC, "model__graph_pooling": "sinkhorn", "dcc__assignment": "mincut"}),
+    "edges": (
+        "multilabel",
+        {
+            "gnn__layer_type": "gineconv",
+            "dataset__edge_encoder": True,
+            "dataset__edge_encoder_name": "LinearEdge",
+            "model__graph_pooling": "mean",
+            "optim__optimizer": "adamW",
+            "optim__weight_decay": 0.1,
+            "optim__clip_grad_norm": True,
+            "optim__clip_grad_norm_value": 0.05,
+            "optim__scheduler": "cosine_with_warmup",
+            "optim__num_warmup_epochs": 2,
+        },
+    ),
+    "accumulate": (
+        "regression",
+        {"gnn__agg": "max", "optim__batch_accumulation": 2, "train__eval_period": 2},
+    ),
+}
+
+
+def weights(result):
+    return torch.load(io.BytesIO(result.checkpoint), weights_only=True)["model_state"]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("design", DESIGNS)
+def test_every_path_gives_the_plain_curves_and_weights(design, device, train, curves, float64):
+    data, keys = DESIGNS[design]
+    if design in ("ledf", "adc"):
+        # Adam's decay magnifies rounding noise, 500 times a step, in a bias that has no gradient.
+        keys = keys | {"optim__weight_decay": 0.0}
+    plain = train(data, 2, device, train__path="plain", **keys)
+    for path, repeats in (("captured", 1), ("stacked", 2)):
+        fast = train(data, repeats, device, train__path=path, **keys)
+        for expected, result in zip(plain, fast, strict=False):
+            assert result.record.path == path, result.record.path_reason
+            torch.testing.assert_close(curves(result), curves(expected), rtol=1e-6, atol=1e-7)
+            torch.testing.assert_close(weights(result), weights(expected), rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("design", ["gcn", "ledf", "gin", "adc"])
+def test_stacked_and_plain_steps_agree_in_outputs_and_gradients(design, specs, float64):
+    data, keys = DESIGNS[design]
+    runs = specs(data, 3, **keys)
+    stacked = build_cohort(runs, "stacked", torch.device("cpu"))
+    plain = build_cohort(runs[1:2], "plain", torch.device("cpu"))
+    for epoch in range(5):
+        seen = []
+        for cohort, row in ((stacked, 1), (plain, 0)):
+            learner = cohort.learner
+            learner.start_epoch(epoch, None)
+            predictions, logs = cohort.feed.train(learner, cohort.feed.plan(epoch)[0], cohort.step)
+            loss = cohort.objective.loss(predictions) + logs.get("aux_loss", 0)
+            params = learner.params if cohort is stacked else dict(learner.model.named_parameters())
+            grads = torch.autograd.grad(
+                loss.sum(), list(params.values()), retain_graph=True, materialize_grads=True
+            )
+            grads = [grad[row] for grad in grads] if cohort is stacked else grads
+            pred = predictions.pred[row][predictions.real[row] > 0]
+            seen.append({"pred": pred, **dict(zip(params, grads, strict=True))})
+            learner.learn(loss, True)
+        torch.testing.assert_close(*seen, rtol=1e-7, atol=1e-9)
+
+
+def test_a_cohort_mixes_rates_decays_dropouts_and_stopping(specs, curves, float64):
+    variants = [
+        {"optim__base_lr": 0.1, "gnn__dropout": 0.1, "train__patience": 1},
+        {"optim__weight_decay": 0.3, "gnn__dropout": 0.6, "optim__scheduler": "none"},
+        {"optim__clip_grad_norm": True, "gnn__dropout": 0.3, "optim__first_weight_decay": 0.0},
+    ]
+
+    def results(path):
+        runs = [specs("nodes", train__path=path, optim__max_epoch=9, **k)[0] for k in variants]
+        return list(train_runs(runs, "cpu"))
+
+    stacked = results("stacked")
+    assert [result.record.path for result in stacked] == ["stacked"] * 3
+    assert stacked[0].record.epochs < stacked[1].record.epochs == 9
+    for result, expected in zip(stacked, results("plain"), strict=True):
+        torch.testing.assert_close(curves(result), curves(expected), rtol=1e-6, atol=1e-7)
+
+
+def test_one_runs_nan_stays_in_that_run(specs, curves):
+    def neighbour_of(rate):
+        keys = {"train__path": "stacked", "optim__clip_grad_norm": True, "gnn__l2norm": False}
+        runs = [specs("nodes", optim__base_lr=lr, **keys)[0] for lr in (rate, 0.01)]
+        return list(train_runs(runs, "cpu"))
+
+    broken, beside = neighbour_of(1e30)
+    assert (broken.record.status, broken.record.test, broken.checkpoint) == ("diverged", None, None)
+    assert beside.record.path == "stacked"
+    torch.testing.assert_close(curves(beside), curves(neighbour_of(0.1)[1]), rtol=0, atol=0)
+
+
+def test_on_a_cpu_a_runs_scores_ignore_the_other_runs(specs, curves):
+    runs = specs("graphs", 3, gnn__dropout=0.3)
+    together, alone = list(train_runs(runs, "cpu")), next(train_runs(runs[2:], "cpu"))
+    torch.testing.assert_close(curves(together[2]), curves(alone), rtol=0, atol=0)
+    assert curves(together[1])["train/loss"][0] != curves(alone)["train/loss"][0]
+
+
+def test_a_cohort_that_runs_out_of_memory_is_halved(specs, monkeypatch):
+    sizes = []
+
+    def build(runs, *arguments):
+        sizes.append(len(runs))
+        if len(runs) > 2:
+            raise torch.OutOfMemoryError
+        return build_cohort(runs, *arguments)
+
+    monkeypatch.setattr("graphgym_ext.plugin.runs.build_cohort", build)
+    results = list(train_runs(specs("nodes", 4, train__path="stacked"), "cpu"))
+    assert sizes == [4, 2, 2]
+    assert {(result.record.status, result.record.path) for result in results} == {("ok", "stacked")}
+
+
+def built_in(registry):
+    return [name for name, component in registry.items() if is_known(component)]
+
+
+PLAIN_ONLY = {
+    *("generalsampleedgeconv", "gps", "set2set", "gmt", "diffpool", "asap"),
+}
+COMPONENTS = [
+    # The spline layer needs pyg-lib, which is no dependency.
+    *(("graphs", "gnn__layer_type", n) for n in built_in(register.layer_dict) if n != "splineconv"),
+    *(("graphs", "gnn__stage_type", name) for name in built_in(register.stage_dict)),
+    *(("graphs", "model__graph_pooling", name) for name in built_in(register.pooling_dict)),
+    *(("graphs", "gnn__head", name) for name in ("san_graph", "mlp_graph")),
+    *(("nodes", "model__type", name) for name in built_in(register.network_dict)),
+    ("nodes", "gnn__head", "ledf"),
+    ("nodes", "gnn__layer_type", "dccconv"),
+]
+
+
+@pytest.mark.parametrize(("data", "key", "name"), COMPONENTS, ids=[c[2] for c in COMPONENTS])
+def test_every_component_is_capture_safe_or_listed(data, key, name, specs, monkeypatch):
+    """The meta device holds no values, so a read by the host fails, as does a CPU tensor."""
+    monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())  # Not for meta.
+    keys = {"gnn__layers_pre_mp": 1} if data == "graphs" else {}
+    runs = specs(data, 2, **keys, **{key: name})
+    # Operators of a whole graph are built once, outside the capture, and may read the device.
+    device = torch.device("meta" if data == "graphs" else "cpu")
+
+    def step():
+        cohort = build_cohort(runs, "stacked", device)
+        shape = cohort.feed.plan(0)[0]
+        if device.type == "meta":
+            cohort._train_step(shape, True)
+            cohort._end_epoch(True)
+        else:
+            next(cohort.train())
+
+    if name in PLAIN_ONLY:
+        with pytest.raises((UnsafeError, RuntimeError)):
+            step()
+        [result] = train_runs(runs[:1], "cpu")
+        assert (result.record.status, result.record.path) == ("ok", "plain"), result.record.error
+    else:
+        step()
