@@ -18,6 +18,7 @@ COMMANDS = (
     "train",
     "grid",
     "report",
+    "predict",
     "inspect",
     "generate",
     "aggregate",

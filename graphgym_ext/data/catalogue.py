@@ -139,6 +139,8 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
 def _pyg(entry: Entry, root: str) -> Corpus:
     source = PublishedGraph if entry.source == "PublishedGraph" else getattr(datasets, entry.source)
     signature, arguments = inspect.signature(source), dict(entry.arguments)
+    if "name" in arguments and Path(root, entry.name, str(arguments["name"])).is_dir():
+        root = str(Path(root, entry.name))  # Stock GraphGym has downloaded it, one folder deeper.
     if "root" in signature.parameters:
         # Classes that hold several datasets make a folder for each.
         arguments["root"] = root if "name" in arguments else str(Path(root, entry.source))

@@ -55,6 +55,8 @@ def join(corpora: Sequence[Corpus]) -> Corpus:
 
 def parts_from_masks(masks: Sequence[Tensor]) -> Tensor:
     """Turns train, validation and test masks, ``[n]`` or ``[n, splits]``, into ``Corpus.parts``."""
+    if len({len(mask) for mask in masks}) > 1 or any((m != m.bool()).any() for m in masks):
+        raise InputError("Each split's mask must hold one True or False for every item.")
     columns = torch.broadcast_tensors(*(mask.bool().reshape(len(mask), -1) for mask in masks))
     member = torch.stack(columns).to(torch.int8)
     uses = member.sum(0)
@@ -143,11 +145,15 @@ def _check_edges(edge_index: Tensor, limit: Tensor) -> None:
 
 def _with_splits(corpus: Corpus, stored: dict[str, Tensor]) -> Corpus:
     def given(form: str) -> list[Tensor]:
-        if f"train_{form}" not in stored:
+        present = {part: stored[key] for part in PARTS if (key := f"{part}_{form}") in stored}
+        if "train" not in present or len(present) == 1:
             return []
-        train = stored[f"train_{form}"]
+        for part, value in present.items():
+            if not (value.any() if form == "mask" else len(value)):
+                raise InputError(f"The {part} split is empty: {part}_{form} selects nothing.")
+        train = present["train"]
         absent = torch.zeros_like(train) if form == "mask" else train[..., :0]
-        return [stored.get(f"{part}_{form}", absent) for part in PARTS]
+        return [present.get(part, absent) for part in PARTS]
 
     if pairs := given("edge_index"):
         return with_pairs(corpus, pairs, given("edge_label"))

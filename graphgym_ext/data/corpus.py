@@ -31,6 +31,7 @@ class Corpus:
             ``UNUSED``.
         class_names: The name of each class, or of each column of ``y``.
         ids: The user's name for each node, or for each graph of a graph task.
+        graph_ids: The user's name for each graph of a node or link task.
         columns: The user's name for each column of ``x`` and ``edge_attr``.
         degree_features: Whether ``x`` was made from the edges, for want of features.
         fingerprint: A hash of the data as loaded. Preprocessing leaves it alone.
@@ -45,6 +46,7 @@ class Corpus:
     parts: Tensor | None = None
     class_names: list[str] | None = None
     ids: list[str] | None = None
+    graph_ids: list[str] | None = None
     columns: dict[str, list[str]] = field(default_factory=dict)
     degree_features: bool = False
     fingerprint: str = ""
@@ -89,6 +91,13 @@ class Corpus:
         if "edge_index" in values:
             slices |= dict.fromkeys(edge_keys(data), slices["edge_index"])
         return replace(self, data=data, slices=slices)
+
+    def schema(self) -> dict[str, Any]:
+        """Returns what a trained model must remember of its data in order to read more."""
+        keys = ("task", "kind", "metric", "class_names", "columns", "degree_features", "dim_in")
+        edge_attr = self.data.edge_attr
+        edge_dim = 0 if edge_attr is None else edge_attr.size(1)
+        return {key: getattr(self, key) for key in keys} | {"edge_dim": edge_dim}
 
     def to_dict(self) -> dict[str, Any]:
         """Returns tensors and plain values, which load without unpickling any class."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphgym_ext.data.convert import degree_features
 from graphgym_ext.data.corpus import PARTS, Corpus, edge_keys
-from graphgym_ext.data.splits import Split, SplitRule, split_graphs, split_items
+from graphgym_ext.data.splits import Split, SplitRule, split_graphs, split_items, uses_own
 from graphgym_ext.errors import InputError
 
 _ROUNDS = 64
@@ -17,11 +17,13 @@ _ROUNDS = 64
 @dataclass(frozen=True)
 class LinkRule:
     """``negatives`` is the number of non-edges for each edge. Under ``disjoint``, a share
-    ``message_ratio`` of the training edges carries messages, and only the rest are predicted."""
+    ``message_ratio`` of the training edges carries messages, and only the rest are predicted.
+    ``hide`` takes a dataset's own validation and test pairs out of its graph."""
 
     negatives: float = 1.0
     disjoint: bool = False
     message_ratio: float = 0.8
+    hide: bool = True
 
 
 def split_links(
@@ -29,13 +31,17 @@ def split_links(
 ) -> tuple[Corpus, Split]:
     """Returns the graph that the model may see, and a split of labelled pairs."""
     data = corpus.data
-    if "edge_label" in data:
-        split = split_items(corpus, data.edge_label, rule, seed, repeat)
-        attrs = {"edge_label_index": data.edge_label_index, "edge_label": data.edge_label}
-        return corpus, replace(split, attrs=attrs)
-
     # An edge, its reverse and their repeats are one pair, and are held out together.
     codes = _codes(data.edge_index, corpus.num_nodes)
+    if "edge_label" in data and "edge_label_index" in data:
+        split = split_items(corpus, data.edge_label, rule, seed, repeat)
+        attrs = {"edge_label_index": data.edge_label_index, "edge_label": data.edge_label}
+        # OGB splits by time, so a pair that is held out may rightly have met before.
+        if links.hide and not (corpus.name.startswith("ogbl") and uses_own(corpus, rule)):
+            held_out = data.edge_label_index[:, torch.cat([split.val, split.test])]
+            corpus = keep_edges(corpus, ~torch.isin(codes, _codes(held_out, corpus.num_nodes)))
+        return corpus, replace(split, attrs=attrs)
+
     pairs = _pairs(codes.unique(), corpus.num_nodes)
     pairs = pairs[:, pairs[0] != pairs[1]]
     graph = corpus.batch[pairs[0]]

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from dataclasses import replace
 from types import ModuleType
 
@@ -34,7 +35,8 @@ def load_ogb(root: str, name: str) -> Corpus:
     """Loads an ogbn, ogbg or ogbl dataset with its official split."""
     family = _FAMILIES[name[:4]]
     module = import_ogb(f"ogb.{family.lower()}proppred")
-    with allow_graphs(), contextlib.redirect_stdout(sys.stderr):
+    with allow_graphs(), contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         try:
             dataset = getattr(module, f"Pyg{family}PropPredDataset")(name, root)
         except ValueError as error:

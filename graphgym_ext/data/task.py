@@ -1,6 +1,7 @@
 """Reading a corpus as a task: what is predicted, in what form, and by which metric."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,10 +18,12 @@ _METRICS = {"multiclass": "accuracy", "binary": "accuracy", "multilabel": "ap", 
 
 def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
     """Checks a freshly loaded corpus and brings it to the form that ``Corpus`` documents."""
-    corpus = with_features(corpus)
+    corpus = _with_features(corpus)
     corpus = _as_links(corpus, task) if task in ("link_pred", "edge") else _labelled(corpus, task)
     key = "edge_label" if corpus.task == "link_pred" else "y"
     if key in corpus.data:
+        if corpus.parts is not None and corpus.parts.size(1) != len(corpus.data[key]):
+            raise InputError("The dataset's own splits do not have one entry for each label.")
         y, kind, names = _encode(corpus.data[key], task_type, corpus.class_names)
         official = (
             corpus.metric if (corpus.metric in ("mae", "rmse")) == (kind == "regression") else ""
@@ -35,12 +38,27 @@ def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
     return replace(corpus, fingerprint=digest(*tensors, *labels))
 
 
-def with_features(corpus: Corpus, width: int | None = None) -> Corpus:
-    """Makes features finite matrices, using ``width`` one-hot degrees where nodes have none."""
+def as_unlabelled(corpus: Corpus, schema: dict[str, Any]) -> Corpus:
+    """Brings new data to the form of the corpus that has this ``schema``, with no labels."""
+    width = schema["dim_in"] if schema["degree_features"] else None
+    corpus = _with_features(corpus.with_values(y=None), width)
+    keys = ("task", "kind", "metric", "class_names")
+    corpus = replace(corpus, parts=None, **{key: schema[key] for key in keys})
+    count = corpus.num_graphs if corpus.task == "graph" else corpus.num_nodes
+    classes = corpus.kind in ("binary", "multiclass")
+    y = torch.full((count,), -1) if classes else torch.full((count, corpus.dim_out), torch.nan)
+    corpus = corpus.with_values(y=y)
+    if corpus.task == "graph":
+        corpus.slices["y"] = torch.arange(count + 1)
+    return corpus
+
+
+def _with_features(corpus: Corpus, width: int | None = None) -> Corpus:
+    """Makes features finite matrices, or one-hot degrees if there are none or a ``width``."""
     data = corpus.data
     if data.edge_attr is not None and data.edge_attr.shape[1:] == (0,):
         corpus = corpus.with_values(edge_attr=None)
-    if data.x is None or data.x.numel() == 0:
+    if width or data.x is None or data.x.numel() == 0:
         x = degree_features(data.edge_index, corpus.num_nodes, width)
         corpus = replace(corpus.with_values(x=x), degree_features=True)
     for key, item, count in (
@@ -83,17 +101,15 @@ def _labelled(corpus: Corpus, task: str) -> Corpus:
     if y is None:
         raise InputError(f"The dataset has no labels, which dataset.task: {task} needs.")
     counts = corpus.slices["y"].diff()
-    by_node = torch.equal(corpus.slices["y"], corpus.slices["x"])
+    by_node = len(y) == corpus.num_nodes and torch.equal(corpus.slices["y"], corpus.slices["x"])
     if task == "node" and not by_node:
         hint = " Set dataset.task to graph." if corpus.num_graphs > 1 else ""
         raise InputError(f"The dataset has {len(y)} labels for {corpus.num_nodes} nodes.{hint}")
     if task == "graph":
-        if corpus.num_graphs == 1 or (counts != counts[0]).any():
+        if corpus.num_graphs == 1 or len(counts) != corpus.num_graphs or counts.diff().any():
             raise InputError("The dataset has no label for each graph. Set dataset.task to node.")
         corpus = corpus.with_values(y=y.reshape(corpus.num_graphs, -1))
         corpus.slices["y"] = torch.arange(corpus.num_graphs + 1)
-    if corpus.parts is not None and corpus.parts.size(1) != len(corpus.data.y):
-        raise InputError(f"The dataset's own splits do not have one entry for each {task}.")
     return replace(corpus, task=task)
 
 
@@ -115,11 +131,15 @@ def _encode(y: Tensor, task_type: str, names: list[str] | None) -> tuple[Tensor,
         if task_type == "classification_multilabel" or not one_hot:
             return y.float(), "multilabel", columns
         y, names = y @ torch.arange(y.size(1)).double()[:, None], columns
+    elif set(known.unique().tolist()) == {-1, 1}:
+        y, names = (y + 1) / 2, ["-1", "1"]
     y = y[:, 0].nan_to_num(-1).long().clamp(min=-1)
     classes, codes = y[y >= 0].unique(return_inverse=True)
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"Classification needs 2 to {MAX_CLASSES:,} classes; the labels have {len(classes):,}."
         )
+    if names and classes[-1] >= len(names):
+        raise InputError(f"There are {len(names)} class names, but a label {int(classes[-1])}.")
     names = [names[label] if names else str(label) for label in classes.tolist()]
     return y.masked_scatter(y >= 0, codes), "binary" if len(classes) == 2 else "multiclass", names

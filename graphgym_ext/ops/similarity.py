@@ -4,6 +4,7 @@ Shapes: features are ``[N, F]``; a tile ranks ``R`` nodes against all ``N`` node
 """
 
 from fractions import Fraction
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,14 +14,16 @@ from torch.nn.functional import pad
 
 Similarity = Literal["lsc", "cosine"]
 
-_GROUP = 64  # Candidates screened together by their best score.
+_FAN = 16  # Candidates screened together by their best score.
+_ROWS = 128  # A tile's height is a multiple of this.
+_CHUNK = 4096  # Candidates scored at once on a CPU.
 _SMALL = 512  # Graphs up to this size are ranked whole, many at once.
-_TILE = {"cpu": 2**24, "cuda": 2**27}  # Scores held at once.
+_TILE = {"cpu": 2**22, "cuda": 2**28}  # Scores held at once.
 
 
 def feature_bits(x: Tensor) -> Tensor:
     """Returns 0/1 features as they are, else where a magnitude exceeds the mean of its row."""
-    blocks = x.split(max(1, 2**22 // max(1, x.size(1))))
+    blocks = x.split(max(1, 2**22 // x.size(1)))
     if all(((block == 0) | (block == 1)).all() for block in blocks):
         return x != 0
     sizes = (block.double().abs() for block in blocks)
@@ -49,6 +52,7 @@ def most_similar(
     pairs = [x.new_empty(2, 0, dtype=torch.long)]
     if k < 1 or len(x) < 2:
         return pairs[0]
+    x = x if x.size(1) else x.new_zeros(len(x), 1)
     tile = tile or _TILE.get(x.device.type, _TILE["cpu"])
     factors = _lsc(x, gamma) if similarity == "lsc" else _cosine(x)
     if batch is None:
@@ -99,7 +103,7 @@ def _cosine(x: Tensor) -> _Factors:
     # The signed square of the cosine needs no root, so on counts equal cosines stay equal.
     dtype = torch.float64
     if not x.is_floating_point() or torch.equal(x, x.round()):
-        largest = int(x.abs().max()) if x.numel() else 0
+        largest = int(x.abs().max())
         dtype = _exact_type(largest, largest**2 * x.size(1), x.device)
     squares = torch.cat([block.double().square().sum(1) for block in x.split(4096)])
     x = x.to(dtype)
@@ -122,11 +126,13 @@ def _scores(dots: Tensor, squares: Tensor | None) -> Tensor:
 
 
 def _lowest(scores: Tensor) -> float:
-    return -torch.inf if scores.is_floating_point() else torch.iinfo(scores.dtype).min
+    return -torch.inf if scores.is_floating_point() else -(2**30)
 
 
 def _best(scores: Tensor, distance: Tensor, k: int) -> Tensor:
     """Returns the positions of the k highest scores. The smaller distance wins a tie."""
+    if scores.dtype == torch.int32:
+        return ((scores.long() << 32) - distance).topk(k, sorted=False).indices
     cut = scores.topk(k, sorted=False).values.amin(-1, keepdim=True)
     rank = torch.where(scores == cut, distance, torch.iinfo(torch.int32).max)
     return rank.masked_fill_(scores > cut, -1).topk(k, largest=False, sorted=False).indices
@@ -143,35 +149,61 @@ def _rank_whole(factors: _Factors, k: int) -> Tensor:
 
 
 def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
-    """Ranks one graph. A node's k best lie in its own group or in the k best other groups."""
+    """Ranks one graph, a tile of nodes at a time, through a pyramid of maxima."""
     left, right, squares = factors
     n, device = len(left), left.device
-    # Byte products on a GPU need every side to be a multiple of 8.
-    left, right = (pad(side, (0, 8 - side.size(1) % 8, 0, -n % _GROUP)) for side in (left, right))
-    if squares is not None:
-        squares = pad(squares, (0, -n % _GROUP), value=1)[:, None]
-        tile //= 4
+    depth = 1
+    while n > _FAN ** (depth + 2):
+        depth += 1
+    # Byte products on a GPU need every side to be a multiple of 8, and longer than 16.
+    rows = -n % max(_FAN**depth, _ROWS)
+    left, right = (pad(side, (0, -side.size(1) % 8, 0, rows)) for side in (left, right))
     whole = left.dtype == torch.int8
     multiply = torch._int_mm if whole else torch.mm
-    step = min(len(left), max(1, tile // len(right) // _GROUP) * _GROUP)
-    buffer = left.new_empty(len(right) * step, dtype=torch.int32 if whole else None)
-    groups = torch.arange(len(right) // _GROUP, device=device, dtype=torch.int32)
-    members = torch.arange(_GROUP, device=device)
+    dtype = torch.int32 if whole else left.dtype
+    if squares is not None:
+        squares, dtype = pad(squares, (0, rows), value=1)[:, None], torch.float64
+        tile //= 4
+
+    step = max(1, tile // len(right) // _ROWS) * _ROWS
+    # A CPU takes the first maxima while the scores are still in its cache.
+    chunk = _CHUNK if device.type == "cpu" else len(right)
     best = []
     for start in range(0, n, step):
-        block = left[start : start + step]
-        rows = torch.arange(start, start + len(block), device=device)
-        local, own = rows - start, (rows // _GROUP)[:, None]
-        # Candidates run down the columns: maxima over the outer axis vectorise best.
-        dots = buffer[: len(right) * len(block)].view(len(right), -1)
-        scores = _scores(multiply(right, block.T, out=dots), squares)
-        scores[n:] = scores[rows, local] = _lowest(scores)
-        peaks = scores.view(len(groups), _GROUP, -1).amax(1).T.contiguous()
-        peaks.scatter_(1, own, _lowest(scores))
-        # The node's own group comes last in this order, and joins whatever its peak.
-        ahead = (groups - own.int() - 1) % len(groups)
-        chosen = torch.cat([own, _best(peaks, ahead, min(k, len(groups) - 1))], dim=1)
-        columns = (chosen[:, :, None] * _GROUP + members).flatten(1)
-        distance = ((columns - rows[:, None]) % n).int()
-        best.append(columns.gather(1, _best(scores[columns, local[:, None]], distance, k)))
+        block = left[start : start + step].T
+        if start == 0 or block.size(1) < step:
+            # Candidates run down the columns: maxima over the outer axis vectorise best.
+            shapes = ((len(right) // _FAN**level, block.size(1)) for level in range(depth + 1))
+            pyramid = [left.new_empty(shape, dtype=dtype) for shape in shapes]
+        for first in range(0, len(right), chunk):
+            span = slice(first, first + chunk)
+            scores = pyramid[0][span]
+            if squares is None:
+                multiply(right[span], block, out=scores)
+            else:
+                scores.copy_(_scores(multiply(right[span], block), squares[span]))
+            scores[max(0, n - first) :] = _lowest(scores)
+            _maxima(scores, pyramid[1][first // _FAN : (first + chunk) // _FAN])
+        for lower, upper in pairwise(pyramid[1:]):
+            _maxima(lower, upper)
+        best.append(_descend(pyramid, start, k))
     return torch.cat(best)[:n]
+
+
+def _maxima(scores: Tensor, out: Tensor) -> None:
+    torch.amax(scores.unflatten(0, (-1, _FAN)), 1, out=out)
+
+
+def _descend(pyramid: list[Tensor], start: int, k: int) -> Tensor:
+    """At every level, a node's k best lie in its own group or in the k best other groups."""
+    top = pyramid[-1]
+    local = torch.arange(top.size(1), device=top.device)[:, None]
+    groups = torch.arange(len(top), device=top.device).expand(len(local), -1)
+    members = torch.arange(_FAN, device=top.device)
+    for level, scores in reversed(list(enumerate(pyramid))):
+        own = (local + start) // _FAN**level
+        peaks = scores.take(groups * len(local) + local).masked_fill_(groups == own, _lowest(top))
+        ahead = torch.where(groups > own, groups, groups + len(scores))
+        best = groups.gather(1, _best(peaks, ahead, min(k, groups.size(1) - 1)))
+        groups = (torch.cat([own, best], dim=1)[:, :, None] * _FAN + members).flatten(1)
+    return best

@@ -11,6 +11,7 @@ from yacs.config import CfgNode
 from graphgym_ext.data import catalogue
 from graphgym_ext.data.builtin import CSBM
 from graphgym_ext.data.cache import Cache
+from graphgym_ext.data.files import Reading
 from graphgym_ext.data.links import LinkRule
 from graphgym_ext.data.preprocess import Steps
 from graphgym_ext.data.splits import SplitRule
@@ -32,6 +33,11 @@ declare(
     Key("dataset.dir", "./datasets", "The root given to the PyG or OGB class."),
     Key("dataset.cache_dir", "", "Where preprocessing is kept. Empty: <dataset.dir>/cache."),
     Key("dataset.arguments", [], "Further arguments of a PyG dataset class, each as name=value."),
+    Key("dataset.directed", False, "The edges of your files go from source to target only."),
+    Key("dataset.ignore_columns", [], "Columns of your tables that are not read."),
+    Key("dataset.category_columns", [], "Columns of your tables that are one-hot encoded."),
+    Key("dataset.missing_label", "auto", "The text that, like an empty cell, means no label."),
+    Key("dataset.encodings", list(Reading.encodings), "The encodings that your tables may have."),
     Key("dataset.task_type", "classification", "What the labels are.", choices=_TASK_TYPES),
     Key(
         "dataset.split_mode",
@@ -89,6 +95,30 @@ def other_loaders() -> list:
     return [loader for name, loader in register.loader_dict.items() if name != LOADER]
 
 
+def is_files(cfg: CfgNode) -> bool:
+    return cfg.dataset.format.lower() == "files"
+
+
+def knows(cfg: CfgNode) -> bool:
+    """Tells whether the config names a dataset that needs nobody else's loader."""
+    try:
+        return is_files(cfg) or bool(entry(cfg))
+    except InputError:
+        return False
+
+
+def reading(cfg: CfgNode) -> Reading:
+    dataset = cfg.dataset
+    return Reading(
+        task=dataset.task,
+        regression=dataset.task_type == "regression",
+        ignore_columns=tuple(dataset.ignore_columns),
+        category_columns=tuple(dataset.category_columns),
+        missing_label=dataset.missing_label,
+        encodings=tuple(dataset.encodings),
+    )
+
+
 def entry(cfg: CfgNode) -> catalogue.Entry:
     dataset = cfg.dataset
     if not catalogue.knows_format(dataset.format):
@@ -133,6 +163,7 @@ def link_rule(cfg: CfgNode) -> LinkRule:
         negatives=cfg.dataset.edge_negative_sampling_ratio,
         disjoint=cfg.dataset.edge_train_mode == "disjoint",
         message_ratio=cfg.dataset.edge_message_ratio,
+        hide=cfg.dataset.task == "link_pred",
     )
 
 
@@ -147,7 +178,7 @@ def steps(cfg: CfgNode) -> Steps:
         elif name in _LOOKUP_ENCODERS:
             categorical.append((key, True))
     return Steps(
-        undirected=cfg.dataset.to_undirected,
+        undirected=cfg.dataset.to_undirected or (is_files(cfg) and not cfg.dataset.directed),
         rewire=rewirings[cfg.rewire.method],
         second_graph=dtps if cfg.gnn.head == "ledf" and cfg.ledf.topology != "original" else None,
         encoding=RWSE(cfg.rwse.steps) if cfg.rwse.steps else None,
@@ -167,20 +198,15 @@ def check_data(cfg: CfgNode) -> None:
     """Refuses what can be refused without reading data, and lets the task follow the dataset."""
     dataset = cfg.dataset
     split_rule(cfg)
-    if dataset.format.lower() == "files":
+    if is_files(cfg) or (other_loaders() and not knows(cfg)):
         return
-    try:
-        found = entry(cfg)
-    except InputError:
-        if other_loaders():
-            return
-        raise
+    found = entry(cfg)
     if found.name == "CSBM":
         csbm(cfg)
-    if dataset.task == "node" and found.task in ("graph", "link_pred") and not other_loaders():
+    if dataset.task == "node" and found.task in ("graph", "link_pred"):
         # `node` is GraphGym's default, so one grid can sweep node and graph datasets.
         dataset.task = found.task
         if cfg.gnn.head == "node":
             cfg.gnn.head = found.task
-    if dataset.task == "graph" and found.task == "node" and not other_loaders():
+    if dataset.task == "graph" and found.task == "node":
         raise InputError(f"dataset.task is graph, but {found.name} has a label for each node.")

@@ -166,12 +166,18 @@ class _Trainer:
         self.progress((cohort.done - reported) * len(specs))
         common = {"path": path, "path_reason": reason, "data_fingerprint": corpus.fingerprint}
         return [
-            self._result(spec, run, outcome, cohort, common)
+            self._result(spec, run, outcome, cohort, common, corpus.schema())
             for spec, run, outcome in zip(specs, cohort.runs, cohort.outcomes(), strict=True)
         ]
 
     def _result(
-        self, spec: RunSpec, run: Run, outcome: Outcome, cohort: Cohort, common: dict[str, Any]
+        self,
+        spec: RunSpec,
+        run: Run,
+        outcome: Outcome,
+        cohort: Cohort,
+        common: dict[str, Any],
+        schema: dict[str, Any],
     ) -> RunResult:
         split, settings, params = run.split, cohort.settings, _count(run.model)
         record = self._record(
@@ -199,6 +205,7 @@ class _Trainer:
         )
         if spec.config["train"]["enable_ckpt"]:
             state = {"model_state": outcome.weights, "epoch": outcome.best_epoch}
+            state["schema"] = schema
             result.checkpoint = resume.to_bytes(state)
         return result
 

@@ -1,9 +1,10 @@
 """A finished run, opened again."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -63,8 +64,15 @@ class Trained:
         return copied(attributes) if foreign else attributes
 
 
-def load_trained(run_dir: Path | str, overrides: Sequence[str] | dict[str, object] = ()) -> Trained:
-    """Opens a run's folder. Overrides can name, for example, a moved ``dataset.dir``."""
+def load_trained(
+    run_dir: Path | str,
+    overrides: Sequence[str] | dict[str, object] = (),
+    load: Callable[[dict[str, Any]], Corpus] | None = None,
+) -> Trained:
+    """Opens a run's folder. Overrides can name, for example, a moved ``dataset.dir``.
+
+    ``load`` turns the schema of the run's data into a corpus to use in its place, with no split.
+    """
     run_dir = Path(run_dir)
     if not (run_dir / "run.json").is_file():
         raise InputError(f"{run_dir} is not a run's folder: it has no run.json.")
@@ -76,9 +84,18 @@ def load_trained(run_dir: Path | str, overrides: Sequence[str] | dict[str, objec
         cause = "train.enable_ckpt was off" if record.status == "ok" else f"it {record.status}"
         raise InputError(f"{run_dir} has no trained weights: {cause}.")
     config = resolve(record.config, overrides)
-    corpus, split = corpus_and_split(RunSpec(record.id, config, record.seed, record.repeat))
-    if corpus.fingerprint != record.data_fingerprint:
-        raise InputError(f"The data of {record.dataset} has changed since {run_dir} was trained.")
+    saved = torch.load(weights, map_location=_CPU, weights_only=True)
+    if load is not None:
+        activate(config)
+        corpus, nothing = load(saved["schema"]), torch.empty(0, dtype=torch.long)
+        split = Split(nothing, nothing, nothing, 0, "fixed")
+    else:
+        corpus, split = corpus_and_split(RunSpec(record.id, config, record.seed, record.repeat))
+        if corpus.fingerprint != record.data_fingerprint:
+            raise InputError(
+                f"The data of {record.dataset} has changed since {run_dir} was trained. Train "
+                "again, or give it to `predict --data` as new data."
+            )
     model = build_model(corpus, record.seed)
-    model.load_state_dict(torch.load(weights, map_location=_CPU, weights_only=True)["model_state"])
+    model.load_state_dict(saved["model_state"])
     return Trained(record, config, model.eval(), corpus, split)

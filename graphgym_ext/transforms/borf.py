@@ -1,13 +1,16 @@
 """Rewiring by Ollivier-Ricci curvature."""
 
+import bisect
+from collections.abc import Callable
+
 import numpy as np
 from torch import Tensor
 
-from graphgym_ext.errors import require
+from graphgym_ext.errors import InputError, require
 from graphgym_ext.transforms.rewiring import Rewiring, symmetric_matrix
 
-MAX_NODES = 40_000
-MAX_WORK = 5 * 10**10
+MAX_NODES = 50_000
+MAX_WORK = 2 * 10**11
 
 
 class BORF(Rewiring):
@@ -37,35 +40,76 @@ class BORF(Rewiring):
 
     def edit(self, pairs: np.ndarray, num_nodes: int, x: Tensor | None) -> np.ndarray:
         for _ in range(self.rounds):
-            graph = Transport(pairs, num_nodes)
-            order = np.argsort([graph.curvature(u, v) for u, v in pairs], kind="stable")
-            new = [graph.costliest(u, v) for u, v in pairs[order[: self.add]]]
-            kept = pairs[order[: max(0, len(order) - self.remove)]]
+            if len(pairs) == 0:
+                break
+            graph = Curvature(pairs, num_nodes)
+            new = [graph.shortcut(edge) for edge in graph.lowest(self.add)]
+            kept = np.delete(pairs, graph.highest(self.remove), axis=0)
             pairs = np.unique(np.concatenate([kept, *new]), axis=0)
         return pairs
 
 
-class Transport:
-    """Optimal transport between the neighbourhoods of one graph."""
+class Curvature:
+    """The curvature of a graph's edges, solved only where cheap bounds cannot rule an edge out."""
 
     def __init__(self, pairs: np.ndarray, num_nodes: int) -> None:
         self.ot = require("ot", "borf")
-        matrix = symmetric_matrix(pairs, num_nodes)
+        self.pairs = pairs
+        degrees = np.bincount(pairs.ravel(), minlength=num_nodes)[pairs]
+        work = int(degrees.prod(1).sum())
+        if num_nodes > MAX_NODES or work > MAX_WORK:
+            raise InputError(
+                f"BORF takes graphs of up to {MAX_NODES:,} nodes, whose products of degrees sum to "
+                f"at most {MAX_WORK:.0e} over the edges. This one has {num_nodes:,} and {work:.1e}."
+            )
+        matrix = symmetric_matrix(pairs, num_nodes).astype(np.int32)
         self.neighbours = np.split(matrix.indices, matrix.indptr[1:-1])
-        self.hops = np.full((num_nodes, num_nodes), 3, dtype=np.int8)
-        self.hops[(matrix @ matrix).nonzero()] = 2
-        self.hops[matrix.nonzero()] = 1
-        np.fill_diagonal(self.hops, 0)
+        paths = matrix @ matrix
+        paths.sort_indices()
+        # 3 less the hop distance, since neighbours of an edge's ends are at most 3 hops apart.
+        self.nearness = paths.astype(bool).astype(np.int8).toarray()
+        self.nearness[matrix.nonzero()] = 2
+        np.fill_diagonal(self.nearness, 3)
 
-    def costs(self, u: int, v: int) -> np.ndarray:
-        hops = self.hops[np.ix_(self.neighbours[u], self.neighbours[v])].astype(float)
-        return self.ot.emd([], [], hops) * hops
+        # Jost and Liu (2014) bound the curvature by the edge's triangles.
+        triangles = paths[pairs[:, 0], pairs[:, 1]]
+        self.upper = triangles / degrees.max(1)
+        spare = (1 - (1 / degrees).sum(1))[:, None] - triangles[:, None] / degrees
+        self.lower = self.upper - spare.clip(min=0).sum(1)
+        self.known: dict[int, float] = {}
 
-    def curvature(self, u: int, v: int) -> float:
-        return round(1 - self.costs(u, v).sum(), 9)
+    def of(self, edge: int) -> float:
+        if edge not in self.known:
+            self.known[edge] = 1 - self._costs(edge).sum()
+        return self.known[edge]
 
-    def costliest(self, u: int, v: int) -> np.ndarray:
-        costs = self.costs(u, v)
-        i, j = np.unravel_index(costs.argmax(), costs.shape)
-        p, q = self.neighbours[u][i], self.neighbours[v][j]
-        return np.sort([[p, q]])[: int(self.hops[p, q] > 1)]
+    def lowest(self, count: int) -> list[int]:
+        return _smallest(self.of, self.lower, count)
+
+    def highest(self, count: int) -> list[int]:
+        return _smallest(lambda edge: -self.of(edge), -self.upper, count)
+
+    def shortcut(self, edge: int) -> np.ndarray:
+        """Returns the pair whose transport costs most, as ``[1, 2]``, unless it is joined."""
+        costs = self._costs(edge)
+        places = np.unravel_index(costs.argmax(), costs.shape)
+        p, q = (self.neighbours[end][i] for end, i in zip(self.pairs[edge], places, strict=True))
+        return np.sort([[p, q]])[: int(self.nearness[p, q] < 2)]
+
+    def _costs(self, edge: int) -> np.ndarray:
+        rows, columns = (self.neighbours[end] for end in self.pairs[edge])
+        hops = 3.0 - self.nearness[rows[:, None], columns]
+        masses = (np.full(count, 1 / count) for count in hops.shape)
+        plan = self.ot.emd(*masses, hops, numItermax=10**9, center_dual=False)
+        return plan * hops
+
+
+def _smallest(value: Callable[[int], float], floor: np.ndarray, count: int) -> list[int]:
+    """Returns the ``count`` edges of least value, given a floor under the value of each."""
+    best: list[tuple[float, int]] = []
+    for edge in floor.argsort(kind="stable").tolist():
+        if len(best) == count and (count == 0 or floor[edge] > best[-1][0] - 1e-9):
+            break
+        bisect.insort(best, (round(value(edge), 10), edge))
+        del best[count:]
+    return [edge for _, edge in best]

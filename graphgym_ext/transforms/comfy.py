@@ -10,6 +10,7 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.transforms.dtps import node_features
 from graphgym_ext.transforms.rewiring import Rewiring, symmetric_matrix
 
+MAX_NODES = 500_000
 MAX_EDGES = 5_000_000
 _TILE = 2**22  # Similarities held at once.
 
@@ -37,8 +38,11 @@ class ComFy(Rewiring):
         self.add, self.remove, self.seed = add, remove, seed
 
     def edit(self, pairs: np.ndarray, num_nodes: int, x: Tensor | None) -> np.ndarray:
-        if len(pairs) > MAX_EDGES:
-            raise InputError(f"ComFy takes graphs of up to {MAX_EDGES:,} edges: {len(pairs):,}.")
+        if num_nodes > MAX_NODES or len(pairs) > MAX_EDGES:
+            raise InputError(
+                f"ComFy takes graphs of up to {MAX_NODES:,} nodes and {MAX_EDGES:,} edges. This "
+                f"one has {num_nodes:,} and {len(pairs):,}."
+            )
         unit = torch.nn.functional.normalize(node_features(Data(x=x), "ComFy").cpu().double())
         members = self.communities(pairs, num_nodes)
         sizes = np.array([len(nodes) for nodes in members])

@@ -1,0 +1,30 @@
+"""Write a trained run's predictions, for its own data or for new data."""
+
+import argparse
+from pathlib import Path
+
+from graphgym_ext.cli import options
+from graphgym_ext.cli.startup import load_graphgym
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN_DIR", help="a run's folder, such as results/mine/0")
+    add("--out", type=Path, required=True, metavar="FILE", help="a .csv, .tsv or .parquet to write")
+    new = parser.add_mutually_exclusive_group()
+    new.add_argument("--data", metavar="PATH", help="new graphs, as dataset.format: files has them")
+    new.add_argument("--pairs", type=Path, metavar="FILE", help="links to score: source, target")
+    options.add_plugin(parser)
+    options.add_overrides(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    load_graphgym(args.plugin)
+    from graphgym_ext.plugin.predict import predict, write_table
+
+    table, scores = predict(args.folder, args.opts, args.data, args.pairs)
+    write_table(table, args.out)
+    for name, score in scores.items():
+        print(f"{name}: {score:.4f}")
+    print(f"Wrote {len(table):,} predictions to {args.out}")
+    return 0
