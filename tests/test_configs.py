@@ -24,6 +24,7 @@ SMALL = {
     "dataset.format": "PyG",
     "dataset.split_mode": "random",
     "csbm.nodes": 60,
+    "csbm.classes": 3,
     "gnn.dim_inner": 32,
     "model.budget": 0,
     "optim.max_epoch": 3,
@@ -123,3 +124,17 @@ def test_a_named_config_gets_the_papers_values(file, expected):
     config = dict(flatten(designs(f"configs/ledf/{file}.yaml")[0].config))
     keys = "dataset.name", "model.type", "dtps.k", "ledf.q1", "ledf.q2"
     assert (tuple(config[key] for key in keys), config["gnn.head"]) == (expected, "ledf")
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [
+        ("preset.method gcnii", {"gnn.layers_mp": 64, "gnn.dropout": 0.6, "train.patience": 100}),
+        ("preset.method ndls", {"optim.base_lr": 0.1, "gnn.head": "node"}),
+        ("model.type gin", {"gnn.batchnorm": True}),
+        ("model.type gat gnn.att_heads 4", {"gnn.act": "elu", "gnn.att_heads": 4}),
+    ],
+)
+def test_a_methods_own_settings_beat_the_common_ones(choice, expected):
+    config = resolve(read_yaml(ROOT / "configs/ledf/base.yaml"), choice.split())
+    assert dict(flatten(config)).items() >= expected.items()

@@ -1,4 +1,4 @@
-# `ledf` splits have the sizes of the paper's Table 3. Other datasets keep their own splits.
+# `ledf` splits have the sizes of the paper's Table 3. Published splits stay for other datasets.
 # Bags of words are row-normalised; dense features are not.
 lookup:
   - match: [dataset.name]
@@ -18,5 +18,8 @@ lookup:
       - [Cornell, ledf, True]
       - [Chameleon, ledf, True]
       - [Squirrel, ledf, True]
-      - [Digits, per-class, False]
-      - [CSBM, per-class, False]
+  - match: [dataset.name]
+    set: [dataset.split_mode, dataset.val_size, dataset.test_size]
+    rows:
+      - [Digits, per-class, 300, 0]
+      - [CSBM, per-class, 300, 0]
