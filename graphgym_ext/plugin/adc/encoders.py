@@ -45,7 +45,7 @@ class EmbeddingSum(ModuleList):
                 " Use LinearNode and LinearEdge for other features."
             )
         # One product with a multi-hot matrix is several times faster than a lookup a column.
-        weight = torch.cat([table.weight for table in self])
+        weight = torch.cat([table.get_parameter("weight") for table in self])
         ends = self.get_buffer("ends")[: x.size(1) + 1]
         index = x + ends[:-1]
         # An unknown category must fail, as a lookup would, and not read the next column's table.

@@ -106,6 +106,15 @@ class DiffPoolReadout(Module):
         return with_loss(batch, out, link_loss + entropy_loss) if self.training else out
 
 
+def _asap(channels: int) -> Module:
+    pool = ASAPooling(channels, cfg.pool.ratio)
+    # PyG ranks by the fitness times this random weight, which no gradient reaches. When it is
+    # negative, the least fit clusters are kept.
+    del pool.select.weight
+    pool.select.register_buffer("weight", torch.ones(1, 1))
+    return pool
+
+
 class ASAPReadout(Module):
     """Two ASAP levels, each followed by a convolution. Every level adds its mean and maximum."""
 
@@ -113,12 +122,7 @@ class ASAPReadout(Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.pools = ModuleList(ASAPooling(channels, cfg.pool.ratio) for _ in range(2))
-        for pool in self.pools:
-            # PyG ranks by the fitness times this random weight, which no gradient reaches. When it
-            # is negative, the least fit clusters are kept.
-            del pool.select.weight
-            pool.select.register_buffer("weight", torch.ones(1, 1))
+        self.pools = ModuleList(_asap(channels) for _ in range(2))
         self.convs = ModuleList(GraphConv(channels, channels, aggr="mean") for _ in range(2))
         self.lin = Linear(2 * channels, channels)
 
