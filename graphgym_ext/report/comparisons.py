@@ -14,7 +14,6 @@ from graphgym_ext.results.uncertainty import standard_error
 
 ALPHA = 0.05
 HELPS, HURTS, UNCLEAR, UNTESTED = "helps", "hurts", "not distinguishable", "no test is possible"
-_TIE = 1e-9
 
 
 @dataclass
@@ -41,6 +40,8 @@ class Comparison:
     n: int
     p: float
     p_holm: float = math.nan
+    # If the average hides much: the least and greatest difference over another choice's values.
+    extremes: dict[str, float] = field(default_factory=dict)
 
     @property
     def verdict(self) -> str:
@@ -74,15 +75,15 @@ def compare(study: Study, baseline: Mapping[str, object] | None = None) -> list[
     return comparisons
 
 
-def p_value(differences: np.ndarray, overlap: float) -> float:
+def p_value(differences: np.ndarray, overlap: float, tie: float) -> float:
     """A two-sided paired t-test, with the Nadeau-Bengio variance if ``overlap`` is positive."""
     n = len(differences)
     if n < 2:
         return math.nan
     deviation = differences.std(ddof=1)
-    if deviation < _TIE:
+    if deviation < tie:
         # Scores on a small test set tie by chance, and t would be infinite: use the sign test.
-        return 1.0 if abs(differences[0]) < _TIE else 2.0 ** (1 - n)
+        return 1.0 if abs(differences[0]) < tie else 2.0 ** (1 - n)
     return 2 * stdtr(n - 1, -abs(differences.mean()) / standard_error(deviation, n, overlap))
 
 
@@ -107,10 +108,10 @@ def _compare(problem: Problem, choice: str, value: str, base: str) -> list[Compa
             score=problem.estimate(mean(paired + scores[1], 0))[0],
             difference=difference,
             half_width=half_width,
-            wins=int((problem.sign * differences > _TIE).sum()),
-            losses=int((problem.sign * differences < -_TIE).sum()),
+            wins=int((problem.sign * differences > problem.tie).sum()),
+            losses=int((problem.sign * differences < -problem.tie).sum()),
             n=len(differences),
-            p=p_value(differences, problem.overlap),
+            p=p_value(differences, problem.overlap, problem.tie),
         )
 
     codes = problem.settings([alias for alias in others if alias not in tied])
@@ -118,6 +119,24 @@ def _compare(problem: Problem, choice: str, value: str, base: str) -> list[Compa
     matched = [side[np.isin(codes[side], shared)] for side in sides]
     scores = [mean_by(problem.test[m], shared.get_indexer(codes[m]), len(shared)) for m in matched]
     found = [describe(False, matched, scores)]
+    rows = shared.get_indexer(codes[matched[0]])
+    kept = {alias: column[matched[0]] for alias, column in others.items() if alias not in tied}
+    found[0].extremes = _extremes(found[0], mean(scores[0] - scores[1])[rows], kept)
     if problem.tested and max(map(len, sides)) > 1:
         found.append(describe(True, sides, [problem.tuned(side)[None] for side in sides]))
     return found
+
+
+def _extremes(
+    average: Comparison, differences: np.ndarray, others: dict[str, np.ndarray]
+) -> dict[str, float]:
+    """Finds the choice that moves a difference most, if by more than its size and its interval."""
+    extremes, widest = {}, max(2 * average.half_width, abs(average.difference), average.problem.tie)
+    for alias, column in others.items():
+        values, groups = np.unique(column, return_inverse=True)
+        means = mean_by(differences, groups, len(values))
+        if average.n > 1 and np.nanmax(means) - np.nanmin(means) > widest:
+            ends = np.nanargmin(means), np.nanargmax(means)
+            extremes = {f"{alias}={values[end]}": means[end] for end in ends}
+            widest = means[ends[1]] - means[ends[0]]
+    return extremes

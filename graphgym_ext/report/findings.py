@@ -53,7 +53,7 @@ class Finding:
 
     @property
     def table(self) -> Table:
-        header = ["", "difference", "95% interval", "better in", "verdict", "when both are tuned"]
+        header = ["", "difference", "95% interval", "better in", "verdict", "best against best", ""]
         rows: list[list[str | Cell]] = []
         for c, tuned in self.pairs:
             digits = c.problem.digits
@@ -64,12 +64,12 @@ class Finding:
                     Cell(f"{number(c.difference, digits, '+')} {_unit(c.problem)}"),
                     Cell(interval(c.difference, c.half_width, digits, "+")),
                     Cell(f"{c.wins} of {count(c.n, c.problem.unit_name)}"),
-                    Cell("; ".join([c.verdict, *caveats(c)]), c.verdict.split()[0]),
+                    Cell(c.verdict, c.verdict.split()[0]),
                     best or "",
+                    "; ".join(caveats(c)),
                 ]
             )
-        width = len(header) - all(tuned is None for _, tuned in self.pairs)
-        return Table("", header[:width], [row[:width] for row in rows])
+        return Table("", header, rows).without_empty_columns()
 
 
 def _unit(problem: Problem) -> str:
@@ -77,6 +77,8 @@ def _unit(problem: Problem) -> str:
 
 
 def _join(names: list[str]) -> str:
+    if len(names) > 2 * _MOST_NAMED:
+        return count(len(names), "dataset")
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -128,7 +130,7 @@ def warnings(study: Study) -> list[str]:
     notes = []
     statuses = study.runs["status"].value_counts()
     if lost := [f"{statuses[status]:,} {status}" for status in STATUSES if status in statuses]:
-        notes.append(f"Of {count(len(study.runs), 'run')}, some have no score: {_join(lost)}.")
+        notes.append(f"Not all of the {len(study.runs):,} runs have a score: {_join(lost)}.")
         if "missing" in statuses:
             notes[-1] += " The grid is still running or was stopped, so these results may change."
     if (study.runs["path"] == FINAL_WEIGHTS).any():
@@ -154,9 +156,11 @@ def scope(study: Study) -> list[str]:
             f"On {_join(names)}, the split is fixed, so the paired t-test covers training noise"
             " only: another split could give another answer."
         )
-    if names := [p.name for p in study.problems if p.several_splits]:
+    if split := [p for p in study.problems if p.several_splits]:
+        factor = max((1 + (p.unit.max() + 1) * p.overlap) ** 0.5 for p in split)
         sentences.append(
-            f"On {_join(names)}, the splits share data, so tests and intervals use the wider"
-            " Nadeau–Bengio variance."
+            f"On {_join([p.name for p in split])}, the splits share data, so the Nadeau–Bengio"
+            f" variance makes intervals {'up to ' * (len(split) > 1)}{factor:.1f} times as wide as"
+            " the usual ones."
         )
     return sentences

@@ -15,7 +15,7 @@ from graphgym_ext.report.study import Problem, Study, mean, mean_by
 
 def _rank(scores: np.ndarray) -> np.ndarray:
     """Ranks the last axis, with 1 for the highest. Ties share their mean rank."""
-    return stats.rankdata(-scores.round(9), axis=-1)
+    return stats.rankdata(-scores, axis=-1)
 
 
 def choice_ranks(study: Study, choice: str) -> pd.DataFrame:
@@ -32,7 +32,7 @@ def choice_ranks(study: Study, choice: str) -> pd.DataFrame:
             codes = problem.settings([other for other in problem.values if other != choice])
             cells = (codes * len(values) + values.get_indexer(problem.values[choice]))[designs]
             size = (codes.max() + 1) * len(values)
-            scores = mean_by(problem.sign * mean(problem.val[designs]), cells, size)
+            scores = mean_by(problem.ranking_scores()[designs], cells, size)
             scores = scores.reshape(-1, len(values))
             setups.append(scores[np.isfinite(scores).all(1)])
     return pd.DataFrame(_rank(np.concatenate(setups)), columns=values)
@@ -40,7 +40,7 @@ def choice_ranks(study: Study, choice: str) -> pd.DataFrame:
 
 def similarity(study: Study) -> pd.DataFrame:
     """Kendall's tau between the problems' validation rankings of the designs that they share."""
-    scores = {p.name: pd.Series(p.sign * mean(p.val), p.labels).round(9) for p in study.problems}
+    scores = {p.name: pd.Series(p.ranking_scores(), p.labels) for p in study.problems}
     return pd.DataFrame(scores).corr("kendall", min_periods=3)
 
 
@@ -53,7 +53,7 @@ def importance(problem: Problem) -> dict[str, float]:
     ran = np.isfinite(scores)
     scores = scores[ran] - scores[ran].mean()
     total = scores @ scores
-    if total < 1e-18:
+    if total < problem.tie**2:
         return {}
     blocks = {c: pd.get_dummies(v[ran]).to_numpy(float) for c, v in problem.values.items()}
 
@@ -102,6 +102,7 @@ class CriticalDifference:
 def critical_difference(study: Study, methods: list[Method]) -> CriticalDifference | None:
     """Ranks the tuned methods that have a score on every problem, if there are enough of both."""
     scores = pd.DataFrame(
-        {m.name: [p.sign * mean(p.tuned(m.on(p))) for p in study.problems] for m in methods}
-    ).dropna(axis=1)
+        {m.name: [p.sign * mean(p.tuned(m.on(p))) / p.tie for p in study.problems] for m in methods}
+    )
+    scores = scores.round(-1).dropna(axis=1)
     return CriticalDifference.of(scores) if min(scores.shape) > 1 else None

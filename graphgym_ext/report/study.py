@@ -87,6 +87,15 @@ class Problem:
         typical = np.nanmedian(np.abs(self.val))
         return 2 if self.scale == 100 or not typical else max(0, 3 - math.floor(np.log10(typical)))
 
+    @cached_property
+    def tie(self) -> float:
+        """Scores closer than this are equal: they were computed in single precision."""
+        return 1e-6 * float(np.nanmedian(np.abs(self.val))) or 1e-12
+
+    def ranking_scores(self) -> np.ndarray:
+        """Each design's mean validation score, with higher better and with ties exactly equal."""
+        return (self.sign * mean(self.val) / self.tie).round(-1)
+
     def settings(self, choices: list[str]) -> np.ndarray:
         """Numbers the designs, so that those which agree on ``choices`` share a number."""
         codes = np.zeros(len(self.labels), int)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,11 @@ class Table:
     def numeric(self) -> list[bool]:
         """Which columns hold figures."""
         return [isinstance(c, Cell) and c.style in _FIGURES for c in self.rows[0]]
+
+    def without_empty_columns(self) -> "Table":
+        kept = [any(column) for column in zip(*self.rows, strict=True)]
+        rows = [list(compress(row, kept)) for row in self.rows]
+        return Table(self.caption, list(compress(self.header, kept)), rows, self.records)
 
 
 _FIGURES = ("number", "best", "second")
@@ -162,15 +168,13 @@ def comparison_table(comparisons: list[Comparison]) -> Table:
             | {"n": c.n, "wins": c.wins, "losses": c.losses, "p": c.p, "p_holm": c.p_holm}
             | {"verdict": c.verdict, "note": rows[-1][-1]}
         )
-    if not any(row[-1] for row in rows):
-        header, rows = header[:-1], [row[:-1] for row in rows]
     caption = (
         "The best-tuned design with each value against the best-tuned with the baseline."
         if tuned
         else "The effect of each value against the baseline, averaged over the other choices."
     )
     caption += " Wins count seeds, or splits where there are several."
-    return Table(caption, header, rows, records)
+    return Table(caption, header, rows, records).without_empty_columns()
 
 
 def _sides(c: Comparison) -> str:
@@ -180,7 +184,9 @@ def _sides(c: Comparison) -> str:
 
 def caveats(c: Comparison) -> list[str]:
     """What a reader must know before trusting this comparison."""
+    ends = (f"{number(d, c.problem.digits, '+')} with {name}" for name, d in c.extremes.items())
     notes = {
+        f"from {' to '.join(ends)}": c.extremes,
         "no two designs differ in this choice alone": not c.designs[0],
         f"only one {c.problem.unit_name}": c.n == 1,
         f"{', '.join(c.together_with)} changed too": c.together_with,
@@ -208,6 +214,8 @@ def leaderboard_table(study: Study, problem: Problem) -> Table:
             ]
         )
     caption = f"Mean ± standard deviation of {problem.axis}, ranked on validation."
+    if problem.lost.any():
+        caption += " Designs that lack runs come last."
     if problem.several_splits and len(rows) > 1:
         caption += (
             " The top row's test score is optimistic, since one split's validation data are"
@@ -227,4 +235,6 @@ def trouble_table(study: Study) -> Table:
     ]
     rows.sort(key=lambda row: row[2] == "missing")
     caption = "These runs enter no mean, and a pair that lacks one enters no comparison."
-    return Table(caption, ["dataset", "design", "status", "runs", "seeds", "cause"], rows)
+    return Table(
+        caption, ["dataset", "design", "status", "runs", "seeds", "cause"], rows
+    ).without_empty_columns()

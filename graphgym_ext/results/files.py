@@ -88,13 +88,13 @@ def to_yaml(config: Row) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _section_to_yaml(section: bytes) -> bytes:
-    return yaml.safe_dump(orjson.loads(section), encoding="utf-8", allow_unicode=True)
+    return yaml.dump(orjson.loads(section), None, yaml.CSafeDumper, allow_unicode=True).encode()
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
     """A table in which no text can be taken for a formula by a spreadsheet."""
     header = list(dict.fromkeys(key for row in rows for key in row))
-    lines = [header, *([row.get(key) for key in header] for row in rows)]
+    lines: list[list] = [header, *([row.get(key) for key in header] for row in rows)]
     text = io.StringIO()
     csv.writer(text).writerows(map(_cell, line) for line in lines)
     return text.getvalue().encode()

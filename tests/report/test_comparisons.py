@@ -4,7 +4,6 @@ from scipy import stats
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.report import compare, comparisons
-from graphgym_ext.report.comparisons import p_value
 from graphgym_ext.report.methods import chosen_on_test
 from graphgym_ext.report.study import mean
 
@@ -74,6 +73,15 @@ def test_other_choices_are_averaged_before_the_test(make_study):
     assert (c.n, c.p) == (10, pytest.approx(0.002833, abs=1e-6))
 
 
+def test_an_effect_that_depends_on_another_choice_says_so(make_study):
+    def score(aliases, r):
+        return 0.5, sleep(aliases, r)[1] + 0.2 * (aliases["head"] + aliases["net"] == "by")
+
+    (c,) = paired(make_study({"head": "ab", "lr": [1, 2], "net": "xy"}, 10, score), "head")
+    assert c.extremes == pytest.approx({"net=x": 1.58, "net=y": 21.58})
+    assert paired(make_study({"head": "ab", "net": "xy"}, 10, sleep), "head")[0].extremes == {}
+
+
 def test_holm_spans_datasets_and_choices(make_study):
     study = make_study({"dataset": ["Cora", "Texas"], "head": "ab", "lr": [1, 2]}, 10, sleep)
     found = compare(study)
@@ -86,9 +94,13 @@ def test_one_seed_allows_no_test(make_study):
     assert (c.verdict, c.difference) == ("no test is possible", pytest.approx(1.2))
 
 
-def test_equal_differences_are_not_certainty():
-    assert p_value(np.full(3, 2.7), 0) == stats.binomtest(3, 3).pvalue
-    assert p_value(np.zeros(10), 0) == 1
+@pytest.mark.parametrize(("more", "p"), [(1, stats.binomtest(3, 3).pvalue), (0, 1)])
+def test_equal_differences_are_not_certainty(make_study, more, p):
+    def score(aliases, r):
+        return 0.5, float(np.float32((20 + 3 * r + more * (aliases["head"] == "b")) / 37))
+
+    (c,) = compare(make_study({"head": "ab"}, 3, score))
+    assert (c.p, c.wins) == (p, 3 * more)
 
 
 def test_a_lost_run_takes_its_partner_out_and_is_counted(make_study):

@@ -29,6 +29,10 @@ from graphgym_ext.results.curves import Curves
 
 _MOST_POINTS = 4000  # In all the cost charts of a report.
 _MOST_EPOCHS, _MOST_PANELS, _MOST_CELLS = 60, 24, 400
+_COLLAPSE = (
+    "For each DCC layer: the share of nearly empty prototypes, the entropy of their masses (1 is"
+    " even use), and the largest mass. Collapse raises the first and last, and lowers the entropy. "
+)
 
 
 def _numeric(study: Study, problem: Problem) -> list[str]:
@@ -88,7 +92,8 @@ def heat_maps(study: Study, problem: Problem) -> Figure | None:
         return None
     shares = ranks.importance(problem)
     numeric.sort(key=lambda choice: -shares.get(choice, 0))
-    scores, charts = pd.Series(mean(problem.val)), []
+    scores = pd.Series(mean(problem.val))
+    charts: list[Spec] = []
     for a, b in itertools.combinations(numeric, 2):
         both = np.intersect1d(problem.concerned[a], problem.concerned[b])
         keys = [problem.values[choice][both] for choice in (a, b)]
@@ -130,24 +135,28 @@ def cost(study: Study, problem: Problem) -> Figure | None:
         spent, score = known[column].to_numpy(), problem.scale * known["val"].to_numpy()
         front = pareto_front(spent, problem.sign * score)
         rows = [
-            {"x": x, "score": y, "front": on}
+            {"x": x, "score": y, "front": on, "rank": str(rank) if on or len(known) <= 12 else ""}
             | {"tip": f"{name}: {number(y, problem.digits)}, {number(x, digits)} {title}"}
-            for n, (name, x, y, on) in enumerate(
-                zip(known["choices"], spent, score, front, strict=True)
+            for n, (name, rank, x, y, on) in enumerate(
+                zip(known["choices"], known["rank"], spent, score, front, strict=True)
             )
             if on or n % step == 0
         ]
         x = quantity("x", title, type="log" if _spread_out(spent) else "linear", padding=14)
         x["scale"]["nice"] = False
-        place = {"x": x, "y": quantity("score", f"validation {problem.axis}", padding=10)}
+        place = {"x": x, "y": quantity("score", f"validation {problem.axis}", padding=16)}
         best = {"transform": [{"filter": "datum.front"}]}
         layers = [
             mark("circle", place | TIP, color="#888", size=45, opacity=0.6),
             mark("line", place, interpolate="step-after", strokeWidth=1.5) | best,
             mark("circle", place | TIP, size=75, opacity=1) | best,
+            mark("text", place | {"text": {"field": "rank"}}, dx=-7, dy=-9, color="#333"),
         ]
         charts.append(layered(rows, layers, 400, 220))
-    caption = "Each point is a design. Blue marks the Pareto front: nothing cheaper scores as well."
+    caption = (
+        "Each point is a design, numbered by its rank on the leaderboard. Blue marks the Pareto"
+        " front: nothing cheaper scores as well."
+    )
     if step > 1:
         caption += f" Of the other designs, one in {step} is drawn."
     return Figure("cost", "Score against cost", caption, side_by_side(charts)) if charts else None
@@ -176,19 +185,24 @@ def training(problem: Problem, methods: list[Method]) -> list[Figure | None]:
 
     names = [problem.labels[design] for design in sorted(designs)]
     x = quantity("epoch", "epoch", nice=False) | {"axis": {"tickMinStep": 1, "format": "d"}}
-    layers = _banded(x, None, series("design", names))
     caption = (
         f"The best design of {'each' if len(designs) == len(methods) else 'each leading'} method:"
-        " mean ± standard deviation over runs. A run that stopped early keeps its last value."
+        " mean ± standard deviation over runs, within their range. A run that stopped early keeps"
+        " its last value."
     )
-    return [
-        Figure(kind, title, caption, panels(layered(rows, layers, 260, height), 3, "y"))
-        for kind, title, rows, height in [
-            ("curves", "Learning curves", learning, 190),
-            ("diagnostics", "Values logged by layers", logged, 130),
-        ]
-        if rows
-    ]
+    key = _COLLAPSE if any(key.startswith("dcc") for key in keys) else ""
+    figures: list[Figure | None] = []
+    for kind, title, rows, height, note in [
+        ("curves", "Learning curves", learning, 190, ""),
+        ("diagnostics", "Values logged by layers", logged, 130, key),
+    ]:
+        if rows:
+            colour = series("design", names)
+            if colour["legend"]:  # A design keeps its colour in both, but may log nothing.
+                colour["legend"]["values"] = sorted({r["design"] for r in rows}, key=names.index)
+            chart = layered(rows, _banded(x, None, colour), 260, height)
+            figures.append(Figure(kind, title, note + caption, panels(chart, 3, "y")))
+    return figures
 
 
 def _by_layer(key: str) -> tuple[list[int], str]:
@@ -201,7 +215,8 @@ def _trace(found: Curves, key: str, panel: str, design: str, scale: int = 1) -> 
     at = np.unique(np.linspace(0, len(found.epochs) - 1, _MOST_EPOCHS).round().astype(int))
     values = scale * found.column(key)[:, at]
     middle, spread = values.mean(0), values.std(0, ddof=min(1, len(values) - 1))
+    band = np.clip([middle - spread, middle + spread], values.min(0), values.max(0))
     return [
-        {"panel": panel, "design": design, "epoch": epoch, "score": m, "low": m - s, "high": m + s}
-        for epoch, m, s in zip(found.epochs[at], middle, spread, strict=True)
+        {"panel": panel, "design": design, "epoch": epoch, "score": m, "low": low, "high": high}
+        for epoch, m, low, high in zip(found.epochs[at], middle, *band, strict=True)
     ]

@@ -101,7 +101,7 @@ def choice_ranks(study: Study) -> Figure | None:
         size = quantity("share", None, domain=[0, 1], range=[0, 650]) | {"legend": None}
         layers = [
             mark("circle", place | {"size": size}, color=PALETTE[5], opacity=0.7),
-            mark("tick", place, color="black", thickness=3, opacity=1)
+            mark("tick", place, color="black", thickness=3, size=18, opacity=1)
             | {"data": {"values": means}},
         ]
         title = f"{choice} ({count(len(table), 'setup')})"
@@ -114,7 +114,7 @@ def choice_ranks(study: Study) -> Figure | None:
 
 
 def importance(study: Study) -> Figure | None:
-    rows = [
+    rows: list[Spec] = [
         {"problem": problem.name, "choice": choice, "shade": share, "dark": share > 0.55}
         | {"text": f"{share:.0%}", "tip": f"{choice} explains {share:.1%} on {problem.name}"}
         for problem in study.problems
@@ -157,7 +157,7 @@ def critical_difference(study: Study, methods: list[Method]) -> Figure | None:
     if found is None:
         return None
     bars = [{"low": a, "high": b, "at": 10 + 8 * n} for n, (a, b) in enumerate(found.groups)]
-    rows = [
+    rows: list[Spec] = [
         {"rank": rank, "text": f"{name} ({rank:.2f})", "at": 26 + 8 * len(bars) + 20 * n}
         for n, (name, rank) in enumerate(found.ranks.items())
     ]

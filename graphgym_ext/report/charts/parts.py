@@ -74,7 +74,11 @@ def side_by_side(charts: list[Spec], columns: int = 3, colours: str = "shared") 
 def heat_map(rows: list[Spec], x: Spec, y: Spec, scale: Spec, step: int = 46) -> Spec:
     """Cells coloured by ``shade`` and labelled with ``text``, in white where ``dark``."""
     place = {"x": x | {"axis": {**x["axis"], "labelAngle": 0}}, "y": y}
-    if max(map(len, x["scale"]["domain"])) * 6.5 > step:
+    names = x["scale"]["domain"]
+    needed = 8 * max(map(len, names))
+    if needed * len(names) <= 480:
+        step = max(step, needed)
+    elif needed > step:
         place["x"]["axis"]["labelAngle"] = -40
     colour = {"field": "shade", "type": "quantitative", "scale": scale, "legend": None}
     ink = {"condition": {"test": "datum.dark", "value": "white"}, "value": "black"}

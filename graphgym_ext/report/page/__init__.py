@@ -45,7 +45,7 @@ def render(study: Study, **content: Any) -> bytes:
 
 
 def _flat(config: Row) -> Row:
-    flat = {}
+    flat: Row = {}
     for name, value in config.items():
         section = value if isinstance(value, dict) else {None: value}
         flat |= {name if key is None else f"{name}.{key}": v for key, v in section.items()}
