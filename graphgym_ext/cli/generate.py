@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     from graphgym_ext.plugin.config import to_yaml, without_defaults
 
     study = options.read_study(args)
-    changed = {"out_dir": str(study.folder)}
+    changed = {"out_dir": str(study.folder), "name_tag": ""}
     configs = {d.name: budget.match(d.config, study.baseline) | changed for d in study.designs}
     folder = args.out_dir / study.name
     folder.mkdir(parents=True, exist_ok=True)

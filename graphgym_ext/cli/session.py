@@ -14,6 +14,7 @@ from graphgym_ext.grid.schedule import Work
 from graphgym_ext.results import ResultStore
 
 _SHOWN_FAILURES = 5
+_NEAR_BUDGET = 0.05
 
 
 def run_study(study: Study, args: argparse.Namespace, report: bool) -> int:
@@ -33,6 +34,7 @@ def run_study(study: Study, args: argparse.Namespace, report: bool) -> int:
             with _executor(study, args) as executor:
                 with Bar("Checking", designs, "designs") as bar:
                     plan = job.prepare(executor, bar.finish)
+                _note_budgets(job.off_budget)
                 finished = store.adopt(plan)
                 executor.scratch = store.scratch.resolve()
                 if finished:
@@ -61,6 +63,17 @@ def _executor(study: Study, args: argparse.Namespace) -> Executor:
 
         return RayExecutor(accelerator, args.workers, threads)
     return local_executor(accelerator, args.workers, threads)
+
+
+def _note_budgets(off_budget: dict[str, float]) -> None:
+    far = {name: abs(off) for name, off in off_budget.items() if abs(off) > _NEAR_BUDGET}
+    if far:
+        worst = max(far, key=far.__getitem__)
+        print(
+            f"No width comes within {_NEAR_BUDGET:.0%} of the budget for "
+            f"{plural(len(far), 'design')}; {worst} is at {off_budget[worst]:+.0%}. "
+            "A larger budget or fewer attention heads gives finer steps."
+        )
 
 
 def _train(job: Job, runs: list[Work], executor: Executor, store: ResultStore) -> Counter[str]:

@@ -1,6 +1,7 @@
 """The executor for an existing Ray cluster. Results and plugins travel through Ray, not a disk."""
 
 import os
+import traceback
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
@@ -91,3 +92,6 @@ def _serve(
         yield from function(task, site)
     except InputError as error:
         yield InputError(str(error))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # Ray would otherwise reuse a worker whose CUDA context may be broken.

@@ -15,7 +15,7 @@ from graphgym_ext.plugin.config.values import guess
 from graphgym_ext.results import Design
 
 _MAX_NAME_BYTES = 240  # File systems allow 255, and generated configs gain ".yaml_done".
-_ONE_FOR_ALL = ("out_dir", "accelerator")
+_ONE_FOR_ALL = ("out_dir", "name_tag", "accelerator")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Study:
 
     @property
     def folder(self) -> Path:
-        return Path(self.designs[0].config["out_dir"]).expanduser() / self.name
+        config = self.designs[0].config
+        tag = f"-{_label(config['name_tag'])}" if config["name_tag"] else ""
+        return Path(config["out_dir"]).expanduser() / f"{self.name}{tag}"
 
 
 def single(config_file: Path, overrides: list[str]) -> Study:
@@ -77,6 +79,9 @@ def expand(config_file: Path, grid_file: Path, overrides: list[str], sampling: S
                 f"{grid_file}: two different designs would both be called {name}. "
                 "Give each key an alias of its own."
             )
+    for key in _ONE_FOR_ALL:
+        if len({design.config[key] for design in designs.values()}) > 1:
+            raise InputError(f"{grid_file}: {key} cannot be swept, since one command has one.")
     keys = {row.alias: row.key for block in rows for row in block}
     return Study(f"{base}_grid_{grid_file.stem}", list(designs.values()), keys=keys)
 
@@ -91,9 +96,8 @@ def _axis(row: Row, template: Template, pinned: dict[str, Any]) -> space.Axis:
         # A key of another GraphGym that asks for nothing new sets nothing.
         value = next(iter(sets.values())) if sets else guess(text)
         choices.setdefault(repr(value), space.Choice(row.alias, value, sets))
-        if isinstance(text, dict) or any(key in _ONE_FOR_ALL for key in sets):
-            what = "takes plain values" if isinstance(text, dict) else "cannot be swept"
-            raise InputError(f"{row.where}: {row.key} {what}.")
+        if isinstance(text, dict):
+            raise InputError(f"{row.where}: {row.key} takes plain values.")
     return list(choices.values())
 
 

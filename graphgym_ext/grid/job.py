@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.grid import schedule, work
@@ -33,6 +34,7 @@ class Job:
         self.study = study
         self.repeat = repeat
         self.runs: dict[str, Work] = {}
+        self.off_budget: dict[str, float] = {}
         self._fingerprints: dict[str, str] = {}
 
     def prepare(self, executor: Executor, progress: Progress) -> Plan:
@@ -42,17 +44,12 @@ class Job:
             activate(design.config)
             by_data[data_key()].append(design)
         step = math.ceil(len(self.study.designs) / executor.workers)
-        tasks = [
-            {d.name: (d.config, self.study.baseline) for d in designs[start : start + step]}
+        batches = [
+            work.Batch({d.name: d.config for d in designs[at : at + step]}, self.study.baseline)
             for designs in by_data.values()
-            for start in range(0, len(designs), step)
+            for at in range(0, len(designs), step)
         ]
-        prepared = {}
-        for name, outcome in executor.map(work.prepare, tasks, progress):
-            if isinstance(outcome, Lost):
-                raise InputError(f"{name}: its data or model cannot be loaded. {outcome.reason}")
-            prepared[name] = outcome
-            progress(1)
+        prepared = _prepare(executor, batches, progress)
         for data, designs in by_data.items():
             for design in designs:
                 self._add(design, data, prepared[design.name])
@@ -80,6 +77,7 @@ class Job:
 
     def _add(self, design: Design, data: str, prepared: work.Prepared) -> None:
         config = design.config = prepared.config
+        self.off_budget[design.name] = prepared.off_budget
         ids = run_ids(config, prepared.fingerprint, self.repeat)
         design.runs = [PlannedRun(id, config["seed"] + r, r) for r, id in enumerate(ids)]
         for run in design.runs:
@@ -93,3 +91,21 @@ class Job:
         return RunResult(
             RunRecord(id, spec.seed, spec.repeat, dataset, "failed", spec.config, error)
         )
+
+
+def _prepare(
+    executor: Executor, batches: list[work.Batch], progress: Progress
+) -> dict[str, work.Prepared]:
+    prepared: dict[str, work.Prepared] = {}
+    again = []
+    tasks = [{index: batch} for index, batch in enumerate(batches)]
+    for index, outcome in executor.map(work.prepare, tasks, progress):
+        batch = batches[index]
+        if not isinstance(outcome, Lost):
+            prepared |= outcome
+        elif batch.build_models:
+            # If a model is what killed the worker, its runs will fail and the others need not.
+            again.append(replace(batch, build_models=False))
+        else:
+            raise InputError(f"{next(iter(batch.configs))} cannot be loaded. {outcome.reason}")
+    return prepared | (_prepare(executor, again, progress) if again else {})

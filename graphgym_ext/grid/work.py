@@ -1,5 +1,6 @@
 """The two things that workers do: look at designs before anything trains, and train."""
 
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from graphgym_ext.grid.executor import Site
 from graphgym_ext.plugin import budget
 from graphgym_ext.plugin.config import Config, activate
 from graphgym_ext.plugin.loader import load_corpus
-from graphgym_ext.plugin.runs import RunSpec, check_design, cohort_key, train_runs
+from graphgym_ext.plugin.runs import RunSpec, check_design, cohort_key, count_params, train_runs
 from graphgym_ext.results import RunResult
 
 
@@ -22,28 +23,50 @@ class Prepared:
     cohort: str
     fingerprint: str
     cost: float
+    off_budget: float  # The share by which its parameters exceed its budget.
 
 
-def prepare(
-    designs: dict[str, tuple[Config, Config | None]], site: Site
-) -> Iterator[tuple[str, Prepared]]:
-    """Loads each design's data, meets its budget or that of a baseline, and builds its model."""
+@dataclass(frozen=True)
+class Batch:
+    """Designs of one dataset, by name, to be prepared together."""
+
+    configs: dict[str, Config]
+    baseline: Config | None
+    build_models: bool = True
+
+
+def prepare(batches: dict[int, Batch], site: Site) -> Iterator[tuple[int, dict[str, Prepared]]]:
+    """Loads each design's data, meets its parameter budget, and builds its model."""
     _select(site)
-    for name, (config, baseline) in designs.items():
-        torch.set_num_threads(config["num_threads"])
-        try:
-            activate(config)
-            corpus = load_corpus()
-            config = budget.match(config, baseline)
-            _check(config)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
-        gnn, data = config["gnn"], corpus.data
-        layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
-        # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
-        size = 1e5 + (data.num_nodes + data.num_edges / 8) * gnn["dim_inner"]
-        cost = config["optim"]["max_epoch"] * layers * size
-        yield name, Prepared(config, cohort_key(config), corpus.fingerprint, cost)
+    for key, batch in batches.items():
+        prepared = {}
+        for name, config in batch.configs.items():
+            try:
+                prepared[name] = _prepare(config, batch)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            except Exception:  # Most likely in a user's loader.
+                raise InputError(f"{name} cannot be loaded.\n{traceback.format_exc()}") from None
+            if site.progress:
+                site.progress(1)
+        yield key, prepared
+
+
+def _prepare(config: Config, batch: Batch) -> Prepared:
+    torch.set_num_threads(config["num_threads"])
+    activate(config)
+    corpus = load_corpus()
+    config = budget.match(config, batch.baseline)
+    if batch.build_models:
+        _check(config)
+    gnn = config["gnn"]
+    layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
+    # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
+    size = 1e5 + (corpus.num_nodes + corpus.data.num_edges / 8) * gnn["dim_inner"]
+    cost = config["optim"]["max_epoch"] * layers * size
+    target = config["model"]["budget"]
+    off_budget = count_params(config) / target - 1 if target else 0.0
+    return Prepared(config, cohort_key(config), corpus.fingerprint, cost, off_budget)
 
 
 def _select(site: Site) -> torch.device:

@@ -34,6 +34,11 @@ def loaded() -> list[Plugin]:
     return list(_LOADED.values())
 
 
+def reads(key: str) -> bool:
+    """Tells whether the source of a loaded plugin names a config key."""
+    return any(key.encode() in code for plugin in loaded() for code in plugin.sources.values())
+
+
 def load(name: str) -> None:
     """Imports a Python file, a package's folder or a module name, once."""
     path = Path(name)

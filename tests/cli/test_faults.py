@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -133,6 +134,38 @@ def test_a_bad_design_is_marked_and_the_rest_finish(
     assert ("Training 2 runs" in again.out, again.code) == (
         (True, 0) if status == "failed" else (False, 1)
     )
+
+
+def test_a_model_that_kills_its_builder_fails_alone(command, grid_args, plugin, runs):
+    args = grid_args(MINE, *plugin())
+    source = Path("layers.py").read_text()
+    Path("layers.py").write_text(source.replace("super().__init__()", "os.kill(os.getpid(), 9)"))
+    assert command(*args, "--workers", 1).code == 1
+    assert list(runs()["status"]) == ["ok", "failed"]
+
+
+@pytest.mark.parametrize(
+    "fault, cause", [("1 / 0", "ZeroDivision"), ("os._exit(5)", "exit code 5")]
+)
+def test_a_broken_loader_stops_the_grid_at_once(command, grid_args, fault, cause):
+    Path("data.py").write_text(
+        "import os\nfrom torch_geometric.graphgym import register_loader\n"
+        f"register_loader('broken', lambda *args: {fault})"
+    )
+    done = command(*grid_args(ROWS, "--plugin", "data.py"))
+    assert done.code == 2
+    assert done.err.count(cause) == 1
+
+
+def test_data_edited_during_a_grid_is_not_stored_under_the_old_id(command, grid_args, plugin, runs):
+    for name, labels in ("old", [0, 1] * 20), ("new", [0, 0, 1, 1] * 10):
+        np.savez(name, x=np.eye(40), edge_index=np.array([[0, 1, 2], [1, 2, 3]]), y=labels)
+    args = plugin("if Path('new.npz').exists(): os.replace('new.npz', 'old.npz'); os._exit(1)")
+    keys = "dataset.format", "files", "dataset.name", "old.npz"
+    args = grid_args("gnn.layer_type layer [mine]", *args, *keys)
+    assert "other data" in command(*args).err
+    assert list(runs()["status"]) == ["failed"]
+    assert command(*args).code == 0
 
 
 def test_a_full_disk_stops_the_grid_and_loses_nothing(command, grid_args):

@@ -150,6 +150,11 @@ def test_a_dumped_config_reruns(command, runs):
     assert runs("results/config")[columns].equals(runs("results/base")[columns])
 
 
+def test_a_budget_that_is_badly_missed_is_pointed_out(command, grid_args, runs):
+    done = command(*grid_args("model.budget b [40,3000]", "optim.max_epoch", 1, "gnn.layers_mp", 1))
+    assert f"for 1 design; base-b=40 is at {runs()['params'][0] / 40 - 1:+.0%}" in done.out
+
+
 def test_a_terminal_gets_a_bar_with_the_time_left(command, grid_args, plugin):
     ours, theirs = pty.openpty()
 

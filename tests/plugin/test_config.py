@@ -98,7 +98,9 @@ def test_values_are_read_as_meant(read, key, text, value):
         ("gnn: {skip_every: 2}", "must stay 1"),
         ("dataset: {transform: ego}", "must stay none"),
         ("dataset: {augment_feature: [node_degree]}", "not computed"),
-        ("posenc_RWSE: {enable: true}", "rwse.steps"),
+        ("posenc_RWSE.kernel.times_func: exit()", "must read range"),
+        ("posenc_RWSE.model: mlp", "one linear layer"),
+        ("train.mode: inference-only", "one training loop"),
         ("preset: {model: gin}", "names no group"),
         ("presets: {a: {b: {preset.a: b}}}", "cannot choose another"),
         ("lookup: [{match: [seed], set: [round], rows: [[1]]}]", "row 1: expected 2 values"),
@@ -157,12 +159,13 @@ def test_yaml_anchors_and_merges(read):
 def test_other_graphgyms_spellings(read):
     text = """
 device: cpu
-wandb: {use: False, project: x}
+wandb: {use: True, project: x}
+posenc_RWSE: {enable: True, kernel: {times_func: 'range(1, 21)'}, model: Linear, dim_pe: 8}
 dataset: {augment_feature: [], augment_feature_dims: [0], augment_label: ''}
 train: {mode: standard}
-gnn: {act: swish, flow: source_to_target}
+gnn: {Act: swish, flow: source_to_target}
 """
-    assert read(text) == read("accelerator: cpu\ngnn.act: swish")
+    assert read(text) == read("accelerator: cpu\ngnn.act: swish\nrwse: {steps: 20, dim: 8}")
 
 
 def test_given_shares_are_used_unless_a_mode_is_given_too(read):
@@ -215,9 +218,9 @@ def test_activate_leaves_nothing_behind():
 
 def test_every_key_is_honoured_refused_or_neutral():
     current = schema.current()
-    known = {*current.keys, *stock.REFUSED, *stock.NEUTRAL}
+    known = {*current.keys, *stock.REFUSED, *stock.NEUTRAL, *stock.IDLE}
     assert {key for key in current.defaults if not key.startswith(stock.DROPPED)} <= known
-    assert {*stock.REFUSED, *stock.NEUTRAL, *current.keys} <= set(current.defaults)
+    assert {*stock.REFUSED, *stock.NEUTRAL, *stock.IDLE, *current.keys} <= set(current.defaults)
 
 
 def test_ids_follow_what_is_computed():

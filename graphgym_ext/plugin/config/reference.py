@@ -9,12 +9,8 @@ from graphgym_ext.plugin.keys import KEYS, Key
 def keys() -> list[tuple[str, ...]]:
     """Returns each key that does something, with its default and its meaning, by group."""
     current = schema.current()
-    listed = [
-        name
-        for name in current.defaults
-        if name in current.keys
-        or not (name in stock.NEUTRAL or name in stock.REFUSED or name.startswith(stock.DROPPED))
-    ]
+    unlisted = (*stock.NEUTRAL, *stock.IDLE, *stock.REFUSED, *stock.DROPPED)
+    listed = [n for n in current.defaults if n in current.keys or not n.startswith(unlisted)]
     return [
         (name, _text(current.defaults[name]), _meaning(current.keys.get(name)))
         for name in sorted(listed, key=lambda name: name.rpartition(".")[0])

@@ -9,6 +9,7 @@ from torch_geometric.graphgym.config import set_cfg
 from yacs.config import CfgNode
 
 from graphgym_ext.errors import InputError, suggest
+from graphgym_ext.plugin import user
 from graphgym_ext.plugin.config import stock
 from graphgym_ext.plugin.config.text import located
 from graphgym_ext.plugin.config.tree import assign, flatten, to_plain
@@ -28,6 +29,7 @@ class Schema:
         # GraphGym's defaults for these two suit neither model selection nor parallel workers.
         self.tree = assign(to_plain(node), {"train.eval_period": 1, "num_threads": 1})
         self.defaults = dict(flatten(self.tree))
+        self._spelt = {name.lower(): name for name in self.defaults}
         self.keys = {key.name: key for key in stock.HONOURED} | KEYS
         self.groups = {name for name, value in self.tree.items() if isinstance(value, dict)}
 
@@ -35,11 +37,13 @@ class Schema:
         """Returns dotted keys with checked values. ``where`` names their source in errors."""
         cleaned: dict[str, Any] = {}
         for given, value in flatten(values):
-            name = given if given in self.defaults else stock.RENAMED.get(given, given)
+            name = self._spelt.get(given.lower()) or stock.RENAMED.get(given, given)
+            name = given if given in self.defaults else name
             if name in cleaned:
                 raise InputError(f"{where}: {name} is set twice.")
             try:
-                cleaned |= self._clean(name, value)
+                walks = given == stock.WALK_LENGTHS and name != given
+                cleaned |= self._clean(name, _walk_steps(value) if walks else value)
             except InputError as error:
                 raise located(f"{where}: {given}", error) from None
         return cleaned
@@ -57,13 +61,17 @@ class Schema:
     def _clean(self, name: str, value: Any) -> dict[str, Any]:
         if name.startswith(PRESET):
             return {name: coerce(value, "")}
-        if name in self.defaults and not name.startswith("share."):
-            return {name: self._checked(name, value)}
-        if name in stock.FOREIGN:
+        declared = name in self.defaults and not name.startswith("share.")
+        # A plugin's components can honour its keys, but its training script is not the one in use.
+        if name in stock.FOREIGN and (
+            not declared or name in ("train.mode", "run_multiple_splits")
+        ):
             harmless, reason = stock.FOREIGN[name]
-            if guess(value) not in harmless:
+            if guess(str(value).lower()) not in harmless:
                 raise InputError(f"cannot be {value}: {reason}")
             return {}
+        if declared:
+            return {name: self._checked(name, value)}
         if name.startswith(stock.DROPPED) or (name in self.groups and not value):
             return {}
         if name in self.groups:
@@ -77,7 +85,7 @@ class Schema:
         if value == "" and default and not isinstance(default, list):
             raise InputError("has no value")
         value = coerce(value, default)
-        if name in stock.REFUSED and name not in KEYS and value != default:
+        if name in stock.REFUSED and value != default and not (name in KEYS or user.reads(name)):
             raise InputError(f"must stay {default}: {stock.REFUSED[name]}")
         if name == "accelerator":
             return _accelerator(value)
@@ -118,6 +126,14 @@ def _check_range(key: Key, value: Any) -> None:
             raise InputError(f"must be at least {key.low}, not {number}")
         if key.high is not None and number > key.high:
             raise InputError(f"must be at most {key.high}, not {number}")
+
+
+def _walk_steps(value: Any) -> int:
+    """Reads the Python expression that GraphGPS evaluates."""
+    match = re.fullmatch(r"range\(1,(\d{1,6})\)", str(value).replace(" ", ""))
+    if value and not match:
+        raise InputError("must read range(1,N), for walks of 1 to N - 1 steps")
+    return int(match[1]) - 1 if match else 0
 
 
 def _accelerator(value: str) -> str:

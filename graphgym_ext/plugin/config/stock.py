@@ -8,7 +8,9 @@ from typing import Any
 
 from torch_geometric.graphgym import register
 
-from graphgym_ext.plugin.keys import Key
+from graphgym_ext.plugin.keys import Key, declare
+
+declare(Key("name_tag", "", "Suffix of the results folder's name."))
 
 HONOURED = (
     Key("out_dir", "results", "Folder that holds the results folders."),
@@ -18,7 +20,7 @@ HONOURED = (
     Key("num_threads", 1, "CPU threads of each worker.", low=1, high=1024),
     Key("metric_best", "auto", "Metric that picks the best epoch; `auto` is the dataset's own."),
     Key("metric_agg", "argmax", "Direction of a custom metric.", ("argmax", "argmin")),
-    Key("custom_metrics", [], "Registered metrics to log."),
+    Key("custom_metrics", [], "Registered metrics to log beside the built-in ones."),
     Key("dataset.task", "node", "What is predicted.", ("node", "graph", "link_pred", "edge")),
     Key("dataset.node_encoder", False, "Embed node features first."),
     Key("dataset.node_encoder_name", "Atom", "Registered node encoder."),
@@ -26,7 +28,7 @@ HONOURED = (
     Key("dataset.edge_encoder", False, "Embed edge features first."),
     Key("dataset.edge_encoder_name", "Bond", "Registered edge encoder."),
     Key("dataset.edge_encoder_bn", True, "Batch norm after the edge encoder."),
-    Key("dataset.edge_dim", 128, "Width of the edge features that layers receive.", low=0),
+    Key("dataset.edge_dim", 128, "Width of the edge features, where the data has none.", low=0),
     Key("train.batch_size", 16, "Graphs in a mini-batch.", low=1),
     Key("train.eval_period", 1, "Epochs between evaluations.", low=1),
     Key("train.skip_train_eval", False, "Log the training loss, but no training metrics."),
@@ -86,14 +88,20 @@ REGISTRIES: dict[str, dict[str, Any]] = {
 }
 
 # Accepted with any value, and left out of a run's identity: none can change a score.
-NEUTRAL = frozenset(
+NEUTRAL = tuple(
     """
-    out_dir accelerator devices print cfg_dest tensorboard_each_run tensorboard_agg num_workers
-    view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_dir dataset.cache_save
-    dataset.cache_load train.ckpt_period train.auto_resume train.ckpt_clean gnn.clear_feature
+    out_dir name_tag accelerator devices print cfg_dest tensorboard_each_run tensorboard_agg
+    num_workers view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_dir
+    dataset.cache_save dataset.cache_load train.ckpt_period train.auto_resume train.ckpt_clean
+    """.split()  # noqa: SIM905
+)
+
+# Accepted with any value: settings of refused features, or of nothing in GraphGym itself.
+IDLE = tuple(
+    """
     train.iter_per_epoch train.walk_length train.neighbor_sizes train.node_per_graph train.radius
-    val.node_per_graph val.radius dataset.encoder_name dataset.encoder_bn dataset.encoder_dim
-    dataset.encoder dataset.location
+    val.node_per_graph val.radius dataset.encoder dataset.encoder_name dataset.encoder_bn
+    dataset.encoder_dim dataset.location gnn.clear_feature
     """.split()  # noqa: SIM905
 )
 
@@ -101,7 +109,7 @@ _SAMPLING = "node tasks train on the whole graph"
 _LINKS = "a link task draws its edges once for each split"
 _UNUSED = "no built-in component reads it"
 
-# Accepted at GraphGym's default only, with the reason.
+# Accepted at GraphGym's default only, unless a user's plugin reads the key.
 REFUSED = {
     "dataset.transform": "see rewire.method and rwse.steps",
     "dataset.tu_simple": _UNUSED,
@@ -127,10 +135,10 @@ FOREIGN: dict[str, tuple[tuple[Any, ...], str]] = {
     "gnn.flow": (("source_to_target",), "messages flow from source to target"),
     "dataset.augment_feature": (([], None), _AUGMENT),
     "dataset.augment_label": ((None,), _AUGMENT),
-    "posenc_RWSE.enable": ((False,), "set rwse.steps to the number of steps"),
+    "posenc_RWSE.model": (("linear",), "the encoding gets one linear layer"),
+    "posenc_RWSE.raw_norm_type": (("batchnorm",), "the encoding is batch-normalised"),
+    "posenc_RWSE.kernel.times": (([], None), "set rwse.steps"),
     "run_multiple_splits": (([], None), "--repeat walks through the splits"),
-    "wandb.use": ((False,), "results are written to the results folder only"),
-    "name_tag": ((None,), "a results folder is named after its config file"),
 }
 
 # Read and dropped: what GraphGym adds to a dumped config, and details of the foreign keys above.
@@ -146,4 +154,5 @@ DROPPED = (
     "example_group.",
 )
 
-RENAMED = {"device": "accelerator"}
+WALK_LENGTHS = "posenc_RWSE.kernel.times_func"
+RENAMED = {"device": "accelerator", "posenc_RWSE.dim_pe": "rwse.dim", WALK_LENGTHS: "rwse.steps"}
