@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import Module, ModuleDict, Parameter
-from torch_geometric.nn.inits import glorot
+from torch_geometric.nn.inits import uniform
 
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.nn.hop_fusion import HopFusion
@@ -89,8 +89,8 @@ class LEDF(Module):
         for branch in self.branches.values():
             branch.reset_parameters()
         if self.topology == "dual":
-            glorot(self.gate_in)
-            glorot(self.gate_out)
+            for weight in (self.gate_in, self.gate_out):
+                uniform(weight.size(1), weight)
 
     def forward(
         self, logits: Tensor, edge_index: Graph | None, edge_index_rewired: Graph | None = None

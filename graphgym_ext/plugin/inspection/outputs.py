@@ -34,9 +34,11 @@ def describe(trained: Trained) -> Findings:
         {"x": x, "y": y, "class": names[c]}
         for (x, y), c in zip(points, classes[shown].tolist(), strict=True)
     ]
+    scheme = "tableau10" if len(classes[shown].unique()) <= 10 else "tableau20"
+    color = alt.Color("class:N", scale=alt.Scale(scheme=scheme))
     scatter = (
         chart(rows, f"t-SNE of {len(shown):,} of {len(outputs):,} outputs")
         .mark_circle(size=16)
-        .encode(x=alt.X("x:Q", axis=None), y=alt.Y("y:Q", axis=None), color="class:N")
+        .encode(x=alt.X("x:Q", axis=None), y=alt.Y("y:Q", axis=None), color=color)
     )
     return figures, {"tsne": scatter}
