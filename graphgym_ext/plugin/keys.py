@@ -51,7 +51,8 @@ def _add(node: CfgNode, key: Key, reset: bool = False) -> None:
         node = node.setdefault(group, CfgNode())
     if leaf not in node or key.override or reset:
         node[leaf] = copy.deepcopy(key.default)
-        _OWNED.add(key.name)
+        if key.name.partition(".")[0] not in _REBUILT:
+            _OWNED.add(key.name)
 
 
 def _set_defaults(node: CfgNode) -> None:
@@ -60,5 +61,6 @@ def _set_defaults(node: CfgNode) -> None:
         _add(node, key, reset=key.name in _OWNED)
 
 
+_REBUILT = ("dataset", "train", "val", "model", "gnn", "optim", "bn", "mem", "share")
 _OWNED: set[str] = set()
 register.register_config("graphgym_ext", _set_defaults)

@@ -39,28 +39,25 @@ class Trained:
         """Returns a new batch for ``model``: these graphs, or by default all of the data."""
         activate(self.config)
         if self.corpus.task != "graph":
-            return make_batch(self._whole(self.corpus))
+            return make_batch(self._whole())
         ids = torch.arange(self.corpus.num_graphs) if graph_ids is None else torch.tensor(graph_ids)
         return make_batch(GraphStore(self.corpus, _CPU).exactly(ids))
 
     @torch.no_grad()
-    def scores(self, corpus: Corpus | None = None) -> Tensor:
-        """Returns raw ``[n, outputs]`` scores for every item of this or another prepared corpus."""
+    def scores(self) -> Tensor:
+        """Returns raw ``[n, outputs]`` scores for every node, graph or link."""
         activate(self.config)
-        corpus = corpus or self.corpus
+        corpus = self.corpus
         if corpus.task != "graph":
-            return forward(self.model, self._whole(corpus), []).pred
+            return forward(self.model, self._whole(), []).pred
         store = GraphStore(corpus, _CPU)
         chunks = torch.arange(corpus.num_graphs).split(self.config["train"]["batch_size"])
         batches = (store.exactly(ids) | {"split": "val"} for ids in chunks)
         return torch.cat([forward(self.model, batch, []).pred for batch in batches])
 
-    def _whole(self, corpus: Corpus) -> dict[str, object]:
+    def _whole(self) -> dict[str, object]:
         foreign = bool(foreign_parts(self.model))
-        split = self.split
-        if corpus is not self.corpus:
-            split = Split(*[split.train[:0]] * 3, split.index, split.scheme, {})
-        attributes = WholeGraph(corpus, _CPU).inputs([split], "val", foreign).of_run(0)[0]
+        attributes = WholeGraph(self.corpus, _CPU).inputs([self.split], "val", foreign).of_run(0)[0]
         return copied(attributes) if foreign else attributes
 
 

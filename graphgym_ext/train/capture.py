@@ -11,10 +11,10 @@ from graphgym_ext.train.tape import Guard, record
 
 Step = Callable[[], Tensor]
 
-# How far replays may be from plain steps, as a share of how far those moved. It is loose because
-# Adam turns a gradient that is only rounding noise, such as a bias's before BatchNorm, into a full
-# step. A frozen learning rate is off by a half.
-_TOLERANCE = 0.2
+# How far replays may be from plain steps, as a share of how far those moved. A tape repeats the
+# same sums. A GPU orders some of them anew each time, and Adam turns a gradient that is only such
+# noise into a full step. A frozen learning rate is off by a half.
+_TOLERANCE = {"cpu": 1e-3, "cuda": 0.2}
 
 
 class Captures:
@@ -40,17 +40,23 @@ class Captures:
         before = self._snapshot()
         # The plain steps go first: they also fill the caches, which must lie outside the capture.
         expected = self._trial(step, before)
-        replay = self._cuda_graph(step) if self.rate.is_cuda else record(step)
+        if self.rate.is_cuda:
+            again = self._trial(step, before)
+            replay = tuned = self._cuda_graph(step)
+        else:
+            again, (replay, tuned) = expected, record(step)
         self._restore(before)
         actual = self._trial(replay, before)
-        for name, value in expected.items():
-            start, want, got = (
-                tensor.double().nan_to_num(0, 0, 0)
-                for tensor in (before.get(name, value * 0), value, actual[name])
+        for name, want in expected.items():
+            if torch.equal(want, actual[name]):
+                continue
+            moved, noise, error = (
+                torch.dist(*(tensor.double().nan_to_num(0, 0, 0) for tensor in (want, other)))
+                for other in (before.get(name, want * 0), again[name], actual[name])
             )
-            if (got - want).norm() > _TOLERANCE * (want - start).norm() + 1e-6 * want.norm():
+            if error > _TOLERANCE[want.device.type] * moved + 3 * noise:
                 raise UnsafeError(f"a replay differs from the plain step, in {name}")
-        return replay
+        return tuned
 
     def _trial(self, step: Step, before: dict[str, Tensor]) -> dict[str, Tensor]:
         step()

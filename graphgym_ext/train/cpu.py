@@ -31,8 +31,8 @@ def keep_freed_memory() -> None:
             mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
-def kernel_for(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any]:
-    """Returns the fastest function that computes ``func`` on arguments of these shapes."""
+def faster_kernel(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any] | None:
+    """Returns a faster way to compute ``func`` on arguments of these shapes, if there is one."""
     if func in (aten.mm.default, aten.addmm.default) and _HAS_ONEDNN and not kwargs:
         *bias, left, right = args
         work = math.prod(math.ceil(size / _VECTOR) * _VECTOR for size in (len(left), *right.shape))
@@ -43,7 +43,7 @@ def kernel_for(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., A
             and all(b.shape == right.shape[1:] and b.is_contiguous() for b in bias)
         ):
             return _addmm if bias else _mm
-    return func._op
+    return None
 
 
 def _mm(left: Tensor, right: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ CUDA graph, tensors from outside the step are read and written in place, and all
 """
 
 from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from graphgym_ext.train.cpu import kernel_for
+from graphgym_ext.train.cpu import faster_kernel
 from graphgym_ext.train.job import UnsafeError
 
 aten = torch.ops.aten
@@ -52,6 +53,7 @@ class _Recorder(Guard):
         super().__init__()
         self.calls: list[_Call] = []
         self.constants: dict[str, Any] = {}
+        self.faster: dict[str, Any] = {}
         self.variables = WeakIdKeyDictionary()  # The name of each tensor that the step made.
 
     def __torch_dispatch__(
@@ -68,7 +70,10 @@ class _Recorder(Guard):
         reads: list[str] = []
         arguments = [self.name(value, reads) for value in args]
         arguments += [f"{key}={self.name(value, reads)}" for key, value in (kwargs or {}).items()]
-        code = f"{self.name(kernel_for(func, args, kwargs), reads)}({', '.join(arguments)})"
+        kernel = self.name(func._op, reads)
+        if faster := faster_kernel(func, args, kwargs):
+            self.faster[kernel] = faster
+        code = f"{kernel}({', '.join(arguments)})"
         writes = []
         results = [out] if isinstance(out, Tensor) else list(out or ())
         if any(result.alias_info is None or func.is_view for result in func._schema.returns):
@@ -94,8 +99,11 @@ class _Recorder(Guard):
         return name
 
 
-def record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Runs ``step`` once, and returns a function that repeats its operator calls."""
+def record(step: Callable[[], Tensor]) -> tuple[Callable[[], Tensor], ...]:
+    """Runs ``step`` once, and returns two functions that repeat its operator calls.
+
+    The first makes exactly those calls. The second takes faster kernels, which round otherwise.
+    """
     with _Recorder() as recorder:
         out = step()
     reads: list[str] = []
@@ -108,6 +116,9 @@ def record(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
                 lines.append(f"del {', '.join(last_uses)}")
             lines.append(call.code)
             live.update(call.reads)
-    namespace = recorder.constants
-    exec("def replay():\n " + "\n ".join(reversed(lines)), namespace)
-    return torch.inference_mode()(namespace.pop("replay"))
+    module = compile("def replay():\n " + "\n ".join(reversed(lines)), "<tape>", "exec")
+    [code] = (constant for constant in module.co_consts if isinstance(constant, CodeType))
+    return tuple(
+        torch.inference_mode()(FunctionType(code, recorder.constants | kernels))
+        for kernels in ({}, recorder.faster)
+    )

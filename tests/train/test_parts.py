@@ -104,10 +104,12 @@ def test_a_tape_repeats_outputs_gradients_and_side_effects(rows):
         grads = torch.autograd.grad(out.square().mean(), list(model.parameters()))
         return torch.cat([tensor.flatten() for tensor in (out.detach(), *grads)])
 
-    replay = record(step)
+    exact, tuned = record(step)
     x.normal_()
-    torch.testing.assert_close(replay(), step())
-    assert calls == 3
+    expected = step()
+    assert torch.equal(exact(), expected)
+    torch.testing.assert_close(tuned(), expected)
+    assert calls == 4
 
 
 def test_a_step_that_freezes_the_rate_is_refused():
