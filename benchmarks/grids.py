@@ -1,0 +1,194 @@
+"""Times whole grids, start-up included, against stock GraphGym and plain and compiled PyG loops.
+
+    python benchmarks/grids.py --data datasets [--only cora mutag] [--json grids.json]
+
+Our command trains the whole grid. A peer trains a sample, and each epoch that it did not train is
+charged at the sample's median epoch time. That leaves out the peer's set-up for later seeds.
+"""
+
+import argparse
+import csv
+import itertools
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import yaml
+from workloads import SHARED, WORKLOADS, Workload
+
+PEERS = Path(__file__).parent / "peers"
+CORES = len(os.sched_getaffinity(0))
+
+
+def run(*words: object, threads: int = 1) -> str:
+    environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    command = [sys.executable, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def write_config(path: Path, keys: dict[str, Any]) -> Path:
+    tree: dict[str, Any] = {}
+    for key, value in keys.items():
+        group, _, name = key.rpartition(".")
+        (tree.setdefault(group, {}) if group else tree)[name] = value
+    path.write_text(yaml.safe_dump(tree))
+    return path
+
+
+class Bench:
+    """One workload's files, and the ways to train it."""
+
+    def __init__(self, workload: Workload, folder: Path, args: argparse.Namespace) -> None:
+        self.workload, self.folder, self.device = workload, folder, args.device
+        base = SHARED | workload.base
+        base |= {"dataset.name": workload.dataset, "dataset.dir": str(args.data.resolve())}
+        base |= {"optim.max_epoch": workload.epochs, "accelerator": args.device, "num_threads": 1}
+        self.base = base | {"out_dir": str(folder / "out")}
+        rows = workload.rows
+        self.designs = [dict(zip(rows, v, strict=True)) for v in itertools.product(*rows.values())]
+        self.sample = self.designs[: workload.sample]
+        self.config = write_config(folder / "base.yaml", self.base)
+        self.grid = folder / "grid.txt"
+        self.grid.write_text("".join(f"{k} {k.split('.')[1]} {v}\n" for k, v in rows.items()))
+
+    def files(self, count: int) -> list[Path]:
+        designs = itertools.islice(itertools.cycle(self.sample), count)
+        return [
+            write_config(self.folder / f"{i}.yaml", self.base | d) for i, d in enumerate(designs)
+        ]
+
+    def warm_up(self) -> None:
+        """Fills the dataset and rewiring caches, which every contender then reads."""
+        run("-m", "graphgym_ext", "train", "--cfg", self.config, "optim.max_epoch", 1)
+
+    def ours(self) -> dict[str, Any]:
+        out = Path(tempfile.mkdtemp(dir=self.folder))
+        grid = ("grid", "--config", self.config, "--grid", self.grid, "--no-report")
+        started = time.perf_counter()
+        run("-m", "graphgym_ext", *grid, "--repeat", self.workload.repeat, "out_dir", out)
+        seconds = time.perf_counter() - started
+        rows = list(csv.DictReader(next(out.glob("*/agg/runs.csv")).open()))
+        sampled = [row for row in rows if row["seed"] == "0" and self._in_sample(row)]
+        return {
+            "seconds": seconds,
+            "test": mean(float(row["test"]) for row in sampled),
+            "params": mean(int(row["params"]) for row in sampled),
+            "epoch_ms": 1e3 * mean(float(row["time_s"]) for row in rows) / self.workload.epochs,
+        }
+
+    def stock(self, jobs: int) -> dict[str, Any]:
+        files, threads = self.files(max(jobs, len(self.sample))), max(1, CORES // jobs)
+
+        def one(file: Path) -> tuple[float, dict[str, Any]]:
+            started = time.perf_counter()
+            out = run(PEERS / "stock.py", "--cfg", file, "num_threads", threads, threads=threads)
+            return time.perf_counter() - started, json.loads(out.splitlines()[-1])[0]
+
+        with ThreadPoolExecutor(jobs) as pool:
+            walls, runs = zip(*pool.map(one, files), strict=True)
+        design = mean(walls) + (self.workload.repeat - 1) * self._steady(runs)
+        seconds = design * len(self.designs) / min(jobs, len(self.designs))
+        return self._summary(seconds, runs) | {"jobs": jobs}
+
+    def plain(self, *flags: str) -> dict[str, Any]:
+        options = ("--device", self.device, "--threads", CORES, *flags)
+        started = time.perf_counter()
+        out = run(PEERS / "plain.py", *self.files(len(self.sample)), *options, threads=CORES)
+        wall, runs = time.perf_counter() - started, json.loads(out.splitlines()[-1])
+        # Designs outside the sample differ only in numbers, so they are charged no compile time.
+        left = len(self.designs) * self.workload.repeat - len(runs)
+        steady = self._steady(runs)
+        warm_up = sum(sum(one["epochs"]) for one in runs) - len(runs) * steady
+        return self._summary(wall + left * steady, runs) | {"warm_up": max(0.0, warm_up)}
+
+    def _steady(self, runs: Any) -> float:
+        return mean(median(one["epochs"]) for one in runs) * self.workload.epochs
+
+    def _summary(self, seconds: float, runs: Any) -> dict[str, Any]:
+        scores = {key: mean(one[key] for one in runs) for key in ("test", "params")}
+        return {"seconds": seconds, **scores}
+
+    def _in_sample(self, row: dict[str, str]) -> bool:
+        def same(text: str, value: Any) -> bool:
+            return text == value if isinstance(value, str) else float(text) == value
+
+        return any(all(same(row[k.split(".")[1]], v) for k, v in d.items()) for d in self.sample)
+
+
+def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(WORKLOADS[name], Path(folder), args)
+        bench.warm_up()
+        contenders = {
+            "ours": bench.ours,
+            "a": lambda: min(map(bench.stock, args.jobs), key=lambda result: result["seconds"]),
+            "b": bench.plain,
+            "c": lambda: bench.plain("--compile"),
+        }
+        row: dict[str, Any] = {"workload": name, "runs": len(bench.designs) * bench.workload.repeat}
+        for key in ("ours", *args.peers):
+            trials = sorted(
+                (contenders[key]() for _ in range(args.trials)), key=lambda t: t["seconds"]
+            )
+            row[key] = trials[len(trials) // 2] | {"trials": [trial["seconds"] for trial in trials]}
+        return row
+
+
+def table_row(row: dict[str, Any]) -> str:
+    ours = row["ours"]["seconds"]
+    cells = [row["workload"], f"{row['runs']} x {WORKLOADS[row['workload']].epochs}"]
+    cells.append(f"{ours:.1f} s ({row['ours']['test']:.1%})")
+    for peer in (row.get(key) for key in "abc"):
+        cell = (
+            peer
+            and f"{peer['seconds']:.0f} s, **{peer['seconds'] / ours:.1f}x** ({peer['test']:.1%})"
+        )
+        cells.append(cell or "not measured")
+    if compiled := row.get("c"):
+        rest = (compiled["seconds"] - compiled["warm_up"]) / ours
+        cells.append(f"{compiled['warm_up']:.0f} s; {rest:.1f}x without")
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("--data", type=Path, default=Path("datasets"), help="dataset.dir")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="WORKLOAD")
+    add("--peers", nargs="*", choices=["a", "b", "c"], default=["a", "b", "c"])
+    add("--jobs", nargs="+", type=int, help="parallel jobs to try for stock GraphGym")
+    add("--trials", type=int, default=1, help="timings of each cell; the median is shown")
+    add("--json", type=Path, help="also write the results to this file")
+    args = parser.parse_args()
+    args.jobs = args.jobs or ([CORES] if args.device == "cpu" else [4, 8, 16])
+    print(
+        "| workload | runs x epochs | ours | (a) stock | (b) plain | (c) compiled | compile time |"
+    )
+    print("|---" * 7 + "|")
+    rows = []
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        for name in args.only:
+            rows.append(measure(name, args))
+            print(table_row(rows[-1]), flush=True)
+            if args.json:
+                machine = {"device": args.device, "cores": CORES, "platform": platform.platform()}
+                args.json.write_text(json.dumps(machine | {"rows": rows}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

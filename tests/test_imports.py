@@ -1,0 +1,53 @@
+"""Imports point one way, and the light packages stay light."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import graphgym_ext
+
+ROOT = Path(graphgym_ext.__file__).parent
+ORDER = "cli grid report plugin train results data transforms nn ops errors".split()  # noqa: SIM905
+
+
+def imports_of(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_a_place():
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER[:-1])
+
+
+@pytest.mark.parametrize("package", ORDER[:-1])
+def test_a_package_imports_only_those_after_it(package):
+    names = set(imports_of(package))
+    ours = {name.split(".")[1] for name in names if name.startswith("graphgym_ext.")}
+    allowed = (
+        ["report", "results", "errors"] if package == "report" else ORDER[ORDER.index(package) :]
+    )
+    assert ours - {"__version__"} <= set(allowed)
+    if package in ("report", "results"):
+        assert not {name for name in names if name.startswith("torch")}
+    if package != "plugin":
+        assert not {name for name in names if name.startswith("torch_geometric.graphgym")}
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import graphgym_ext.cli, graphgym_ext.results; graphgym_ext.cli.parsers()", "torch"),
+        ("import graphgym_ext.nn, graphgym_ext.transforms", "torch_geometric.graphgym"),
+    ],
+)
+def test_light_imports(code, absent):
+    check = f"{code}; import sys; assert {absent!r} not in sys.modules"
+    subprocess.run([sys.executable, "-c", check], check=True)
