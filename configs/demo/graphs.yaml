@@ -3,10 +3,11 @@ dataset:
   name: DigitGraphs
   task: graph
   split_mode: cv-stratifiedkfold-5
+model:
+  budget: 20000  # Each design gets the width that gives it this many parameters.
 gnn:
   layer_type: ginconv
   layers_pre_mp: 1
-  dim_inner: 32
   l2norm: false
 dcc:
   prototypes: 8

@@ -3,6 +3,7 @@ dataset:
   name: Digits
   split_mode: per-class
   train_per_class: 3
+  split_index: 0
 model:
   type: gcn
 gnn:
