@@ -14,8 +14,12 @@ from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.utils import cumsum
 
 from graphgym_ext.data.convert import from_pyg
-from graphgym_ext.data.corpus import Corpus, edge_keys
+from graphgym_ext.data.corpus import PARTS, Corpus, edge_keys
 from graphgym_ext.errors import InputError
+
+_NAMES = {"x", "edge_index", "edge_attr", "y", "batch", "ids", "class_names"}
+_NAMES |= {f"{part}_mask" for part in PARTS}
+_TYPES = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float32}
 
 
 def allow_graphs() -> AbstractContextManager[None]:
@@ -57,28 +61,35 @@ def read_arrays(path: Path, task: str) -> Corpus:
 
 
 def _from_named(content: dict[str, Any], task: str) -> Corpus:
-    if "edge_index" not in content:
-        raise InputError(f"It has no array 'edge_index', only {list(content)}.")
-    arrays = {key: np.asarray(value) for key, value in content.items()}
+    arrays = {
+        str(key).lower(): np.asarray(value.detach().to_dense() if torch.is_tensor(value) else value)
+        for key, value in content.items()
+    }
+    if "edge_index" not in arrays:
+        raise InputError(f"It has no array 'edge_index', only {list(arrays)}.")
+    # Any other array is the user's to keep, unless it may be the features under another name.
+    if "x" not in arrays and (others := [k for k in arrays if arrays[k].ndim and k not in _NAMES]):
+        raise InputError(f"It has no array 'x', but has {others}. Name the node features 'x'.")
     ids, names = (
         arrays.pop(key).astype(str).tolist() if key in arrays else None
         for key in ("ids", "class_names")
     )
-    if "y" in arrays and arrays["y"].dtype.kind == "U":
-        classes, codes = np.unique(np.append("", arrays["y"]), return_inverse=True)
+    if "y" in arrays and arrays["y"].dtype.kind in "US":
+        classes, codes = np.unique(np.append("", arrays["y"].astype(str)), return_inverse=True)
         arrays["y"], names = codes[1:] - 1, classes[1:].tolist()
     if arrays["edge_index"].shape[1:] == (2,) and len(arrays["edge_index"]) != 2:
         arrays["edge_index"] = arrays["edge_index"].T
-    data = Data.from_dict(
-        {
-            key: torch.from_numpy(value.astype(np.int64) if value.dtype.kind == "u" else value)
-            for key, value in arrays.items()
-            if value.dtype.kind in "biuf" and value.ndim
-        }
-    )
+    data = Data()
+    for key, value in arrays.items():
+        if value.ndim and value.dtype.kind in _TYPES:
+            data[key] = torch.from_numpy(value.astype(_TYPES[value.dtype.kind], copy=False))
+        elif key in _NAMES:
+            raise InputError(f"{key!r} must be an array of numbers, not {value.dtype}.")
     if data.x is None:
         sized = data.batch if data.batch is not None else data.y
-        data.num_nodes = int(data.edge_index.max()) + 1 if sized is None else len(sized)
+        data.num_nodes = (
+            int(arrays["edge_index"].max(initial=0)) + 1 if sized is None else len(sized)
+        )
     corpus = from_pyg(data)
     if data.batch is not None:
         corpus = _cut_into_graphs(corpus, data.batch, task)

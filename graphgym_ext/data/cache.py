@@ -25,7 +25,7 @@ def digest(*values: Any) -> str:
     for value in values:
         if isinstance(value, Tensor):
             state.update(repr((value.dtype, value.shape)).encode())
-            state.update(value.contiguous().flatten().numpy())
+            state.update(value.contiguous().flatten().numpy().data)
         else:
             state.update(repr(value).encode())
     return state.hexdigest()

@@ -122,7 +122,9 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
         corpus = from_pyg(csbm.sample())
     elif entry.source == "built-in":
         build = builtin.digits if entry.name == "Digits" else builtin.digit_graphs
-        corpus = Corpus.from_dict(cache.get(entry.name, (), lambda: from_pyg(build()).to_dict()))
+        corpus = Corpus.from_dict(
+            cache.get("built-in", (entry.name,), lambda: from_pyg(build()).to_dict())
+        )
     else:
         # PyG and OGB write their files in place, so one process at a time may prepare them.
         with cache.lock(digest(entry.name)):
@@ -139,7 +141,7 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
 def _pyg(entry: Entry, root: str) -> Corpus:
     source = PublishedGraph if entry.source == "PublishedGraph" else getattr(datasets, entry.source)
     signature, arguments = inspect.signature(source), dict(entry.arguments)
-    if "name" in arguments and Path(root, entry.name, str(arguments["name"])).is_dir():
+    if "name" in arguments and any(Path(root, entry.name, str(arguments["name"])).glob("raw/*")):
         root = str(Path(root, entry.name))  # Stock GraphGym has downloaded it, one folder deeper.
     if "root" in signature.parameters:
         # Classes that hold several datasets make a folder for each.

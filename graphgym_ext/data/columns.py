@@ -109,7 +109,7 @@ def _classes(table: Table, missing: str) -> tuple[Tensor, list[str]]:
         keys = keys.mask(marked, "")
         marked = (numbers == -1) & (numbers.min() == -1) & (numbers == 0).any()
     if missing == "auto":
-        cause = "may be a class or a missing label. Set dataset.missing_label to it, or to ''."
+        cause = "may be a class or a missing label. Set dataset.missing_label to it, or to empty."
         table.refuse(marked, "label", cause)
     if numeric:
         cause = "is not a class. To predict numbers, set dataset.task_type to regression."
@@ -117,8 +117,9 @@ def _classes(table: Table, missing: str) -> tuple[Tensor, list[str]]:
 
     first = pd.DataFrame({"key": keys, "name": table.text("label"), "number": numbers})
     first = first[keys != ""].drop_duplicates("key")
-    twin = first.key.str.casefold().duplicated() & (first.key.str.len() > 2)
-    cause = "differs from an earlier class only in letter case. Spell both alike, or rename one."
+    loose = first.key.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    twin = loose.duplicated() & (first.key.str.len() > 2)
+    cause = "differs from an earlier class only as a slip would. Spell both alike, or rename one."
     table.refuse(keys.isin(first.key[twin]), "label", cause)
     first = first.sort_values("number" if numeric else "key")
     return torch.tensor(pd.Index(first.key).get_indexer(keys)), first.name.tolist()

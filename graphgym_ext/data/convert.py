@@ -33,8 +33,11 @@ def from_pyg(source: Dataset | Sequence[Data] | Data) -> Corpus:
     graphs = [source[index] for index in range(len(source))]
     if not graphs or not all(isinstance(graph, Data) for graph in graphs):
         raise InputError("The dataset must hold one or more homogeneous graphs (PyG's Data).")
-    data, slices = InMemoryDataset.collate(graphs)
-    data = copy.copy(data)
+    graphs = [_with_tensors(graph) for graph in graphs]
+    try:
+        data, slices = InMemoryDataset.collate(graphs)
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"The graphs differ in their attributes or widths: {error}") from error
     stored |= {key: data.pop(key) for key in _SPLIT_KEYS if key in data}
     sizes = torch.tensor([graph.num_nodes or 0 for graph in graphs])
     return _with_splits(_union(data, slices, sizes), stored)
@@ -80,6 +83,18 @@ def degree_features(edge_index: Tensor, num_nodes: int, width: int | None = None
     degree = edge_index[1].bincount(minlength=num_nodes)
     width = width or min(int(degree.max()), MAX_DEGREE) + 1
     return one_hot(degree.clamp(max=width - 1), width)
+
+
+def _with_tensors(graph: Data) -> Data:
+    """Returns a copy in which features, edges and labels given as arrays or lists are tensors."""
+    graph = copy.copy(graph)
+    for key in ("x", "edge_index", "edge_attr", "y"):
+        if key in graph and not isinstance(graph[key], Tensor):
+            try:
+                graph[key] = torch.as_tensor(graph[key])
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise InputError(f"A graph's {key} must hold numbers.") from error
+    return graph
 
 
 def _without_splits(dataset: InMemoryDataset) -> tuple[InMemoryDataset, dict[str, Tensor]]:

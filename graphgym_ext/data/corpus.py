@@ -1,6 +1,7 @@
 """A dataset as a few large tensors."""
 
 import copy
+import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -101,11 +102,13 @@ class Corpus:
 
     def to_dict(self) -> dict[str, Any]:
         """Returns tensors and plain values, which load without unpickling any class."""
-        return vars(self) | {"data": self.data.to_dict()}
+        # As one string, a million ids load at once; torch's safe unpickler takes them one by one.
+        return vars(self) | {"data": self.data.to_dict(), "ids": json.dumps(self.ids)}
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Corpus":
-        return Corpus(**values | {"data": Data.from_dict(values["data"])})
+        data, ids = Data.from_dict(values["data"]), json.loads(values["ids"])
+        return Corpus(**values | {"data": data, "ids": ids})
 
     def __repr__(self) -> str:
         return f"Corpus({self.name!r}, {self.task}, {self.kind}, graphs={self.num_graphs})"

@@ -65,7 +65,7 @@ def read_files(
     if not path.is_dir():
         corpus = read_arrays(path, reading.task)
     else:
-        corpus = Corpus.from_dict(cache.get("tables", (before, reading), read) if cache else read())
+        corpus = Corpus.from_dict(cache.get("files", (before, reading), read) if cache else read())
     return replace(corpus, name=str(path))
 
 

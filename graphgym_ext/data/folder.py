@@ -13,7 +13,7 @@ from graphgym_ext.data.columns import label_columns, read_features, read_labels
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.files import Reading
 from graphgym_ext.data.table import Table, column_name, read_table
-from graphgym_ext.errors import InputError
+from graphgym_ext.errors import InputError, suggest
 
 _REQUIRED = {"nodes": ("id",), "edges": ("source", "target"), "graphs": ("id",)}
 _TEXTUAL = ("id", "source", "target", "graph", "label", "split")
@@ -23,11 +23,15 @@ def read_folder(paths: dict[str, Path], reading: Reading, like: dict[str, Any] |
     """Reads tables by their role. With a trained model's schema, ``like``, labels are skipped."""
     ignored = set(map(column_name, reading.ignore_columns))
     categories = set(map(column_name, reading.category_columns))
-    tables = {}
+    tables, seen = {}, set()
     for role, path in paths.items():
         table = read_table(path, _REQUIRED[role], {*_TEXTUAL, *categories}, reading.encodings)
+        seen.update(table.cells)
         unused = list(ignored.intersection(table.cells).difference(_REQUIRED[role]))
         tables[role] = Table(path, table.cells.drop(columns=unused))
+    if like is None and (unknown := sorted((ignored | categories) - seen)):
+        name = unknown[0]
+        raise InputError(f"The config lists {name!r}, which no table has. {suggest(name, seen)}")
     nodes, edges, graphs = tables["nodes"], tables["edges"], tables.get("graphs")
     if len(nodes) == 0:
         raise InputError(f"{nodes.path} has a header but no rows.")

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -35,12 +36,21 @@ def load_ogb(root: str, name: str) -> Corpus:
     """Loads an ogbn, ogbg or ogbl dataset with its official split."""
     family = _FAMILIES[name[:4]]
     module = import_ogb(f"ogb.{family.lower()}proppred")
+    # A failed download leaves empty folders, which ogb would take for an old release.
+    with contextlib.suppress(OSError):
+        Path(root, name.replace("-", "_"), "raw").rmdir()
+        Path(root, name.replace("-", "_")).rmdir()
     with allow_graphs(), contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         try:
             dataset = getattr(module, f"Pyg{family}PropPredDataset")(name, root)
         except ValueError as error:
             raise InputError(" ".join(str(error).split())) from error
+        except EOFError as error:
+            raise InputError(
+                f"ogb asks a question before it fetches {name}. Run once with --workers 0, in a "
+                "terminal, to answer it."
+            ) from error
         split = dataset.get_edge_split() if family == "Link" else dataset.get_idx_split()
     train, val, test = (split[part] for part in ("train", "valid", "test"))
     corpus = replace(from_pyg(dataset), metric=_METRICS.get(dataset.eval_metric, ""))

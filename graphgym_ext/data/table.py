@@ -93,13 +93,15 @@ def column_name(name: object) -> str:
 
 
 def _clean(values: pd.Series) -> pd.Series:
-    return values.astype("string").fillna("").str.normalize("NFC").str.strip()
+    return values.astype("string").fillna("").str.strip()
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     require("pyarrow", "parquet")
     cells = pd.read_parquet(path, dtype_backend="numpy_nullable")
     cells = cells.reset_index(drop=not any(cells.index.names))
+    for name in cells.select_dtypes("string"):
+        cells[name] = cells[name].str.normalize("NFC")
     return _named(path, cells, list(map(column_name, cells)), first_row=1)
 
 
@@ -109,6 +111,7 @@ def _read_text(
     raw = path.read_bytes()
     guess = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=encodings)
     text = io.StringIO(raw.decode(guess["encoding"] or "utf-8"), newline=None).read()
+    text = unicodedata.normalize("NFC", text)
     if "\0" in text:
         row = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, row {row}: holds a NUL character, so it is not a text table.")

@@ -58,12 +58,14 @@ def _with_features(corpus: Corpus, width: int | None = None) -> Corpus:
     data = corpus.data
     if data.edge_attr is not None and data.edge_attr.shape[1:] == (0,):
         corpus = corpus.with_values(edge_attr=None)
+    if data.edge_weight is not None and len(data.edge_weight) != data.edge_index.size(1):
+        raise InputError("edge_weight does not have one value for each edge.")
     if width or data.x is None or data.x.numel() == 0:
         x = degree_features(data.edge_index, corpus.num_nodes, width)
         corpus = replace(corpus.with_values(x=x), degree_features=True)
     for key, item, count in (
         ("x", "node", corpus.num_nodes),
-        ("edge_attr", "edge", data.num_edges),
+        ("edge_attr", "edge", data.edge_index.size(1)),
     ):
         if key not in corpus.data:
             continue

@@ -22,8 +22,13 @@ from graphgym_ext.transforms.dtps import SIMILARITIES
 
 LOADER = "graphgym_ext"
 
-_TASK_TYPES = ("classification", "classification_multilabel", "regression")
-_TASK_TYPES += ("classification_binary", "classification_multi")
+_TASK_TYPES = (
+    "classification",
+    "classification_multilabel",
+    "regression",
+    "classification_binary",
+    "classification_multi",
+)
 _LOOKUP_ENCODERS = ("Atom", "Bond", "Integer", "TypeDictNode", "TypeDictEdge")
 _LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE")
 
@@ -36,7 +41,9 @@ declare(
     Key("dataset.directed", False, "The edges of your files go from source to target only."),
     Key("dataset.ignore_columns", [], "Columns of your tables that are not read."),
     Key("dataset.category_columns", [], "Columns of your tables that are one-hot encoded."),
-    Key("dataset.missing_label", "auto", "The text that, like an empty cell, means no label."),
+    Key(
+        "dataset.missing_label", "auto", "A text that means unlabelled. empty: only empty cells do."
+    ),
     Key("dataset.encodings", list(Reading.encodings), "The encodings that your tables may have."),
     Key("dataset.task_type", "classification", "What the labels are.", choices=_TASK_TYPES),
     Key(
@@ -114,7 +121,7 @@ def reading(cfg: CfgNode) -> Reading:
         regression=dataset.task_type == "regression",
         ignore_columns=tuple(dataset.ignore_columns),
         category_columns=tuple(dataset.category_columns),
-        missing_label=dataset.missing_label,
+        missing_label="" if dataset.missing_label == "empty" else dataset.missing_label,
         encodings=tuple(dataset.encodings),
     )
 
@@ -132,7 +139,10 @@ def entry(cfg: CfgNode) -> catalogue.Entry:
         name, equals, value = str(argument).partition("=")
         if not equals or found.source in ("built-in", "OGB"):
             raise InputError(f"dataset.arguments takes a PyG class's name=value, not {argument!r}.")
-        arguments[name.strip()] = yaml.safe_load(value)
+        try:
+            arguments[name.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError as error:
+            raise InputError(f"dataset.arguments: {value!r} is not a YAML value.") from error
     return replace(found, arguments=arguments)
 
 

@@ -50,7 +50,8 @@ class DTPS(BaseTransform):
 
     def forward(self, data: Data) -> Data:
         x = node_features(data, "DTPS")
-        edges = most_similar(x, self.k, self.gamma, self.similarity, data.batch)
+        with torch.autocast(x.device.type, enabled=False):
+            edges = most_similar(x, self.k, self.gamma, self.similarity, data.batch)
         if data.edge_index is not None:
             edges = torch.cat([data.edge_index, edges], dim=1)
         merge = to_undirected if self.symmetric else coalesce

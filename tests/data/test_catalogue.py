@@ -2,6 +2,7 @@ import gzip
 import shutil
 import socket
 import urllib.error
+import urllib.request
 
 import pytest
 import torch
@@ -23,6 +24,7 @@ def offline(monkeypatch):
         raise urllib.error.URLError("tests are offline")
 
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(urllib.request, "urlopen", refuse)
 
 
 def load(name, root, format="PyG", task_type="classification"):
@@ -59,8 +61,9 @@ def test_unknown_names_and_failed_downloads(tmp_path):
         catalogue.find("PyG", "Corra")
     with pytest.raises(InputError, match="Did you mean Planetoid"):
         catalogue.find("PyG-Planetod", "Cora")
-    with pytest.raises(InputError, match=r"ACM is not in .* could not be downloaded"):
-        load("ACM", tmp_path)
+    for name in ("ACM", "ogbg-molhiv", "ogbg-molhiv"):
+        with pytest.raises(InputError, match=rf"{name} is not in .* could not be downloaded"):
+            load(name, tmp_path)
 
 
 def test_built_in_data(tmp_path):
@@ -162,4 +165,7 @@ def test_real_datasets(real_data, name, mode, shape, parts, metric):
 
 def test_a_download_by_stock_graphgym_is_reused(real_data, tmp_path):
     shutil.copytree(real_data("MUTAG") / "MUTAG/raw", tmp_path / "TU_MUTAG/MUTAG/raw")
+    assert load("TU_MUTAG", tmp_path).num_graphs == 188
+    shutil.move(tmp_path / "TU_MUTAG/MUTAG", tmp_path)
+    (tmp_path / "TU_MUTAG/MUTAG/raw").mkdir(parents=True)  # What a failed download leaves.
     assert load("TU_MUTAG", tmp_path).num_graphs == 188

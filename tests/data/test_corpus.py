@@ -103,6 +103,13 @@ def test_unusable_data_is_refused(corpus_of, change, message):
         corpus_of(**{"x": torch.ones(2, 1), "y": torch.arange(2)} | change)
 
 
+def test_graphs_made_by_hand(corpus_of):
+    corpus = corpus_of(x=torch.eye(2).numpy(), y=[0, 1])
+    assert torch.equal(corpus.data.x, torch.eye(2)) and not corpus.degree_features
+    with pytest.raises(InputError, match="differ in their attributes"):
+        corpus_of([Data(x=torch.ones(1, width), y=width) for width in (1, 2)], "graph")
+
+
 def test_parallel_writers_compute_once(tmp_path):
     def compute():
         with (tmp_path / "calls").open("a") as calls:

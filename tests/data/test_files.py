@@ -94,6 +94,7 @@ def test_parquet(read, tmp_path):
         ("val", "holdout", r"row 3: split 'holdout'"),
         ("7,,,", "7,N/A,,", r"row 5: label 'N/A' may be a class or a missing label"),
         ("NA,café", "NA,Café", r"row 4: label 'Café' differs"),
+        ("NA,café", "NA,café.", r"row 4: label 'café.' differs"),
         ("4.0,4\n", "4.0,4\nTotal,,,2.25,10\n", r"row 6: id 'Total'"),
         ("f10", "F2", r"two columns are named 'f2'"),
         ("id,", "node,", r"no header row that names id"),
@@ -135,6 +136,8 @@ def test_regression_multilabel_categories_and_edge_features(read):
     assert (corpus.kind, corpus.class_names) == ("multilabel", ["big", "red"])
     assert corpus.columns["x"] == ["city=Bern", "city=Oslo"]
     assert corpus.data.x.tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(InputError, match=r"'notes'.* Did you mean note"):
+        read(nodes, edges, ignore_columns=("notes",))
 
 
 def test_graph_tables_in_any_order_with_ids_that_restart(read):
@@ -169,6 +172,23 @@ def test_arrays_with_text_labels_and_ids(tmp_path):
     corpus = as_task(read_files(tmp_path / "g.npz", Reading()), "node", "classification")
     assert corpus.data.y.tolist() == [1, -1, 0]
     assert (corpus.class_names, corpus.ids) == (["a", "b"], ["5", "6", "7"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"features": np.eye(2)}, r"no array 'x', but has \['features'\]"),
+        ({"x": [["a"], ["b"]]}, "'x' must be an array of numbers"),
+        ({"edge_index": [0, 1]}, r"edge_index must be \[2, edges\] integers"),
+        ({"edge_index": [[0], [2]]}, "nodes are 0 to 1"),
+        ({"batch": [1, 0]}, "counting up from 0"),
+        ({"ids": ["a", "a"]}, "2 different ids"),
+    ],
+)
+def test_unusable_arrays_are_refused(tmp_path, change, message):
+    np.savez(tmp_path / "g.npz", **{"edge_index": [[0], [1]], "y": [0, 1]} | change)
+    with pytest.raises(InputError, match=rf"g.npz: .*{message}"):
+        read_files(tmp_path / "g.npz", Reading())
 
 
 def test_files_that_would_run_code_are_refused(tmp_path):

@@ -120,6 +120,13 @@ def test_edge_homophily_on_real_graphs(real_data, source, name, k, expected):
     assert found == pytest.approx(expected, abs=0.8)  # Measured with another order of ties.
 
 
+def test_autocast_changes_nothing():
+    data = Data(features("real", 200, 300), NO_EDGES)
+    with torch.autocast("cpu"):
+        edges = DTPS(3, similarity="lsc", symmetric=False)(data).edge_index_rewired
+    assert pairs(edges) == brute_force(data.x, 3)
+
+
 def test_refuses_what_it_cannot_rank():
     with pytest.raises(InputError, match="has none"):
         DTPS(1)(Data(edge_index=NO_EDGES, num_nodes=3))
