@@ -131,7 +131,6 @@ def test_a_named_config_gets_the_papers_values(file, expected):
     [
         ("preset.method gcnii", {"gnn.layers_mp": 64, "gnn.dropout": 0.6, "train.patience": 100}),
         ("preset.method ndls", {"optim.base_lr": 0.1, "gnn.head": "node"}),
-        ("model.type gin", {"gnn.batchnorm": True}),
         ("model.type gat gnn.att_heads 4", {"gnn.act": "elu", "gnn.att_heads": 4}),
     ],
 )

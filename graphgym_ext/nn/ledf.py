@@ -1,5 +1,7 @@
 """The LEDF operator over a graph and its rewired twin."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 from torch.nn import Module, ModuleDict, Parameter
@@ -71,7 +73,7 @@ class LEDF(Module):
         self.channels, self.q1, self.q2, self.epsilon = channels, q1, q2, epsilon
         self.fusion, self.topology, self.symmetric = fusion, topology, symmetric
         self.cached = cached
-        self.branches = ModuleDict(
+        self.branches: Mapping[str, HopFusion] = ModuleDict(  # type: ignore[assignment]
             {
                 name: HopFusion(channels, hops, fusion, depth)
                 for name, hops in (("original", q1), ("rewired", q2))

@@ -13,10 +13,9 @@ presets:
     h2gcn: {gnn.head: node, model.type: h2gcn}
 lookup:
   - match: [model.type]
-    set: [gnn.act, gnn.att_heads, gnn.batchnorm]
+    set: [gnn.act, gnn.att_heads]
     rows:
-      - [gat, elu, 8, any]
-      - [gin, any, any, True]
+      - [gat, elu, 8]
   - match: [model.type]
     set: [gnn.layers_mp, gnn.dim_inner, backbone.input_dropout, optim.base_lr]
     rows:

@@ -70,7 +70,7 @@ class NodeModel(Module):
     def reset_parameters(self) -> None:
         for module in self.modules():
             if module is not self and hasattr(module, "reset_parameters"):
-                module.reset_parameters()
+                module.reset_parameters()  # type: ignore[operator]
 
     def forward(self, x: Tensor, graph: Any) -> Tensor:
         return self.logits(x, self.prepare(x, graph) if isinstance(graph, Tensor) else graph)

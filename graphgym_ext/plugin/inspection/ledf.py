@@ -19,7 +19,8 @@ def describe(trained: Trained) -> Findings:
     with head.register_forward_pre_hook(lambda _, inputs: stacks.update(head.stacks(*inputs))):
         trained.scores()
 
-    figures, charts, rows = {}, {}, []
+    figures: dict[str, float] = {}
+    charts, rows = {}, []
     if head.topology == "dual":
         alpha = head.alpha(*(head.branches[name](stack) for name, stack in stacks.items())).cpu()
         weights = {"alpha (original)": alpha, "beta (rewired)": 1 - alpha}
