@@ -68,7 +68,9 @@ def _dispatch(words: list[str]) -> int:
         top.parse_args(words or ["--help"])
     args = commands[words[0]].parse_intermixed_args(words[1:])
     try:
-        return args.run(args) or 0
+        code = args.run(args) or 0
+        sys.stdout.flush()
+        return code
     except InputError as error:
         return _fail(f"error: {error}", BAD_INPUT)
     except BrokenPipeError:  # As under `| head`. The flush at exit must not fail again.

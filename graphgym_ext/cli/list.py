@@ -44,7 +44,9 @@ def _table(what: str, plugins: list[str]) -> tuple[list[str], list[tuple[str, ..
     from graphgym_ext.plugin.config import reference
 
     if what == "datasets":
-        return ["dataset.name", "task", "source"], [(e.name, e.task, e.source) for e in ENTRIES]
+        return ["dataset.name", "task", "source"], [
+            (e.name, str(e.task), e.source) for e in ENTRIES
+        ]
     if what == "keys":
         return ["key", "default", "meaning"], reference.keys()
     return ["key", "values"], reference.components()

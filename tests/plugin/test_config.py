@@ -149,6 +149,10 @@ def test_a_file_beats_what_it_extends(read):
     ]
 
 
+def test_a_tuple_as_yacs_dumps_it(read):
+    assert read("optim.steps: !!python/tuple [1, 2]")["optim.steps"] == [1, 2]
+
+
 def test_yaml_anchors_and_merges(read):
     config = read(
         "presets:\n m:\n  a: &a {seed: 3, round: 1}\n  b: {<<: *a, round: 2}\npreset.m: b"

@@ -64,7 +64,9 @@ class _Loader(yaml.SafeLoader):
 
 
 # yacs writes tuples with this tag when GraphGym dumps a config.
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_sequence)
+_Loader.add_constructor(
+    "tag:yaml.org,2002:python/tuple", lambda self, node: self.construct_sequence(node)
+)
 
 
 def _refuse_repeats(keys: list[yaml.Node]) -> None:
