@@ -65,7 +65,7 @@ class _Loader(yaml.SafeLoader):
 
 # yacs writes tuples with this tag when GraphGym dumps a config.
 _Loader.add_constructor(
-    "tag:yaml.org,2002:python/tuple", lambda self, node: self.construct_sequence(node)
+    "tag:yaml.org,2002:python/tuple", _Loader.yaml_constructors["tag:yaml.org,2002:seq"]
 )
 
 
