@@ -65,6 +65,14 @@ def simulate(design, run, epochs, rng):
     return RunResult(record, stats)
 
 
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def show(name, seconds):
+    print(f"{name} {1000 * seconds[0]:.2f} ms ({1000 * seconds[1]:.2f} CPU ms) a run", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name, default in {"runs": 10_000, "datasets": 5, "repeat": 5, "epochs": 200}.items():
@@ -77,22 +85,22 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch, ResultStore(args.keep or scratch) as store:
         store.adopt(plan)
-        writing = 0.0
+        writing = np.zeros(2)
         for _, design, run in plan.slots(store.folder):
             result = simulate(design, run, args.epochs, rng)
-            start = time.process_time()
+            start = clocks()
             store.write(result)
-            writing += time.process_time() - start
-        print(f"write:           {1000 * writing / runs:.2f} CPU ms a run")
+            writing += clocks() - start
+        show("write:          ", writing / runs)
         for name in ("aggregate:      ", "aggregate again:"):
-            start = time.process_time()
+            start = clocks()
             store.aggregate()
-            print(f"{name} {1000 * (time.process_time() - start) / runs:.2f} CPU ms a run")
+            show(name, (clocks() - start) / runs)
 
-        start = time.perf_counter()
+        began = time.perf_counter()
         command = [sys.executable, "-m", "graphgym_ext", "report", store.folder]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        wall, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        wall, used = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
         size = (store.folder / "report.html").stat().st_size / 1e6
         cpu = used.ru_utime + used.ru_stime
         print(f"report:          {wall:.1f} s ({cpu:.1f} CPU s), {size:.1f} MB")

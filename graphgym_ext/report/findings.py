@@ -53,17 +53,19 @@ class Finding:
 
     @property
     def table(self) -> Table:
-        header = ["", "difference", "95% interval", "better in", "verdict", "best against best", ""]
+        header = ["", "difference", "95% interval", "won–lost", "verdict", "best against best", ""]
         rows: list[list[str | Cell]] = []
         for c, tuned in self.pairs:
             digits = c.problem.digits
-            best = tuned and f"{number(tuned.difference, digits, '+')}, {tuned.verdict}"
+            size = f"{number(c.difference, digits, '+')} {_unit(c.problem)}"
+            record = f"{c.wins}–{c.losses} of {count(c.n, c.problem.unit_name)}"
+            best = tuned and tuned.n and f"{number(tuned.difference, digits, '+')}, {tuned.verdict}"
             rows.append(
                 [
                     c.problem.name,
-                    Cell(f"{number(c.difference, digits, '+')} {_unit(c.problem)}"),
+                    Cell(size if c.n else ""),
                     Cell(interval(c.difference, c.half_width, digits, "+")),
-                    Cell(f"{c.wins} of {count(c.n, c.problem.unit_name)}"),
+                    Cell(record if c.n else ""),
                     Cell(c.verdict, c.verdict.split()[0]),
                     best or "",
                     "; ".join(caveats(c)),

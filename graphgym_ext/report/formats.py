@@ -38,14 +38,24 @@ def to_latex(table: Table, label: str) -> bytes:
     """A floating table that needs ``booktabs``."""
     styles = {"best": r"\textbf{%s}", "second": r"\underline{%s}"}
     body = [[styles.get(c.style, "%s") % _tex(c.text) for c in _cells(row)] for row in table.rows]
-    header, *rows = (" & ".join(row) + r" \\" for row in [map(_tex, table.header), *body])
+    # Notes are too long for a column of a page, and go under their row.
+    width = len(table.header) - (table.header[-1] == "note" and not table.numeric[-1])
+    rows = []
+    for row in body:
+        rows.append(" & ".join(row[:width]) + r" \\")
+        if any(row[width:]):
+            rows.append(rf" & \multicolumn{{{width - 1}}}{{l}}{{\emph{{{row[-1]}}}}} \\")
+    alignment = "".join("r" if right else "l" for right in table.numeric[:width])
     lines = [
         r"\begin{table}",
         r"\centering",
         rf"\caption{{{_tex(table.caption)}}}",
         rf"\label{{tab:{label}}}",
-        rf"\begin{{tabular}}{{{''.join('r' if right else 'l' for right in table.numeric)}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\smallskip" + (r"\scriptsize\setlength{\tabcolsep}{3pt}" if width > 6 else ""),
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        " & ".join(map(_tex, table.header[:width])) + r" \\",
+        *(r"\midrule", *rows, r"\bottomrule"),
         r"\end{tabular}",
         r"\end{table}",
     ]

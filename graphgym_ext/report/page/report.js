@@ -30,10 +30,9 @@ function showDesign(name, design) {
 function makeSearchable(box) {
   const body = box.querySelector("tbody");
   const designs = details.problems[box.dataset.problem];
-  const rows = Array.from(body.rows, (node, index) => {
+  const rows = Array.from(body.querySelectorAll("tr"), (node, index) => {
     const cells = Array.from(node.cells, (cell) => cell.textContent.trim());
-    if (designs) asButton(node.cells[1], () => showDesign(cells[1], designs[index]));
-    return { node, cells, text: cells.join(" ").toLowerCase() };
+    return { node, index, cells, text: cells.join(" ").toLowerCase() };
   });
   const filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
   const status = element("span");
@@ -44,8 +43,12 @@ function makeSearchable(box) {
   function show() {
     const words = filter.value.toLowerCase().split(/\s+/);
     const found = rows.filter((row) => words.every((word) => row.text.includes(word)));
-    const shown = found.slice(0, limit).map((row) => Object.assign(row.node, { hidden: false }));
-    body.replaceChildren(...shown);
+    const shown = found.slice(0, limit);
+    for (const { node, index, cells } of shown) {
+      node.hidden = false;
+      if (designs) asButton(node.cells[1], () => showDesign(cells[1], designs[index]));
+    }
+    body.replaceChildren(...shown.map((row) => row.node));
     status.textContent = `${shown.length} of ${found.length} rows.`;
     if (designs) status.textContent += " Click a design for its config and command.";
     more.hidden = found.length <= limit;
