@@ -4,12 +4,14 @@
 
 Both layers have the same weights and the same GIN convolution, and their outputs are compared
 first. The peer pads only what it must: its convolution and gate run on the real nodes. A repeat is
-one shuffled epoch. Peak memory counts the tensors that a step allocates.
+one shuffled epoch. Peak memory counts the tensors that a step allocates. The ceiling is the
+speed-up that a layer would reach if assigning, pooling and lifting took no time at all.
 """
 
 import argparse
 import json
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -63,6 +65,22 @@ class DenseDCC(Module):
         return gate * high + (1 - gate) * local
 
 
+class SharedParts(Module):
+    """The work that padding does not touch: the convolution, the unit block and the gate."""
+
+    def __init__(self, layer: DCCConv) -> None:
+        super().__init__()
+        self.conv, self.gate, self.encoder = layer.conv, layer.fusion.gate, layer.fusion.encoder
+
+    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor, num_graphs: int) -> Tensor:
+        units = self.encoder.block(
+            self.encoder.lin(self.encoder.prototypes.repeat(num_graphs, 1, 1))
+        )
+        local = self.conv(x, edge_index)
+        gate = F.linear(local, self.gate.weight[:, : x.size(1)], units.mean((0, 1)))
+        return local.lerp(x, gate.addmm(x, self.gate.weight[:, x.size(1) :].T).sigmoid())
+
+
 def step(layer: Module, batch: Batch) -> Tensor:
     x = batch.x.detach().requires_grad_()
     out = layer(x, batch.edge_index, batch.batch, num_graphs=batch.num_graphs)
@@ -105,6 +123,7 @@ def measure(name: str, batch_size: int, args: argparse.Namespace) -> dict[str, A
     layers = {"ours": ours, "dense": DenseDCC(ours)}
     outputs = [step(layer, batches[0]) for layer in layers.values()]
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
+    layers["shared"] = SharedParts(ours)
 
     times: dict[str, list[float]] = {key: [] for key in layers}
     for _ in range(args.repeat):
@@ -121,6 +140,7 @@ def measure(name: str, batch_size: int, args: argparse.Namespace) -> dict[str, A
         }
     return row | {
         "speed_up": row["dense_ms"] / row["ours_ms"],
+        "ceiling": row["dense_ms"] / row["shared_ms"],
         "memory_share": row["ours_peak_mb"] / row["dense_peak_mb"],
     }
 
@@ -136,20 +156,24 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--out", type=Path, help="write the rows here as JSON")
     args = parser.parse_args()
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # The profiler would log each start and stop.
     torch.set_num_threads(args.threads)
 
     rows = [measure(name, size, args) for name in args.datasets for size in args.batch_sizes]
-    table = Table("dataset", "batch", "ms, ours", "ms, dense", "speed-up", "peak MB", "share")
+    table = Table(
+        "dataset", "batch", "ms, ours", "ms, dense", "speed-up", "ceiling", "peak MB", "share"
+    )
     for row in rows:
         table.add_row(
             row["dataset"],
             str(row["batch"]),
             *(f"{row[f'{key}_ms']:.1f} ± {row[f'{key}_ms_std']:.1f}" for key in ("ours", "dense")),
             f"{row['speed_up']:.2f}",
+            f"{row['ceiling']:.2f}",
             f"{row['ours_peak_mb']:.0f} / {row['dense_peak_mb']:.0f}",
             f"{row['memory_share']:.2f}",
         )
-    Console().print(table)
+    Console(width=100).print(table)
     if args.out:
         result = {"settings": vars(args), "torch": torch.__version__, "rows": rows}
         args.out.write_text(json.dumps(result, indent=2, default=str))
