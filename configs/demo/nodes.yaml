@@ -3,7 +3,6 @@ dataset:
   name: Digits
   split_mode: per-class
   train_per_class: 3
-  split_index: 0
 model:
   type: gcn
 gnn:

@@ -11,6 +11,7 @@ import xxhash
 from graphgym_ext.data.arrays import read_arrays
 from graphgym_ext.data.cache import Cache, digest
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.text import ENCODINGS
 from graphgym_ext.errors import InputError
 
 MAX_TEXT_BYTES = 2**30
@@ -29,7 +30,7 @@ class Reading:
     ignore_columns: tuple[str, ...] = ()
     category_columns: tuple[str, ...] = ()
     missing_label: str = "auto"
-    encodings: tuple[str, ...] = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+    encodings: tuple[str, ...] = ENCODINGS
 
 
 def locate(name: str, root: str = ".") -> Path:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import chardet
 import numpy as np
 import pandas as pd
 
+from graphgym_ext.data.text import decode
 from graphgym_ext.errors import InputError, require
 
 _SEPARATOR = r"[,;\t|]"
@@ -108,9 +108,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _read_text(
     path: Path, required: tuple[str, ...], textual: Collection[str], encodings: Collection[str]
 ) -> pd.DataFrame:
-    raw = path.read_bytes()
-    guess = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=encodings)
-    text = io.StringIO(raw.decode(guess["encoding"] or "utf-8"), newline=None).read()
+    text = io.StringIO(decode(path.read_bytes(), encodings), newline=None).read()
     text = unicodedata.normalize("NFC", text)
     if "\0" in text:
         row = text.count("\n", 0, text.index("\0")) + 1

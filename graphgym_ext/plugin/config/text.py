@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-import charset_normalizer
 import yaml
 
+from graphgym_ext.data.text import decode
 from graphgym_ext.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000
@@ -22,12 +22,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
-    text = charset_normalizer.from_bytes(
-        raw, threshold=1.0, cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"]
-    ).best()
-    if text is None:
-        raise InputError(f"{path} is not a text file.")
-    return str(text)
+    try:
+        return decode(raw)
+    except UnicodeError:
+        raise InputError(f"{path} is not a text file.") from None
 
 
 class _Loader(yaml.SafeLoader):
