@@ -1,9 +1,9 @@
 """Corrections to GraphGym's stock model, where it ignores the config or cannot run."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
@@ -15,7 +15,7 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.ops.norm import l2_normalize
 
 
-def mend(model: Module) -> None:
+def mend(model: Any) -> None:
     """Corrects a newly built model in place."""
     if type(model) is gnn.GNN and not hasattr(model, "pre_mp") and not hasattr(model, "mp"):
         # With no layer before it, the head gets the features and not gnn.dim_inner.

@@ -199,9 +199,10 @@ class _Trainer:
             return result
         record.best_epoch = outcome.best_epoch
         best = outcome.epochs["val"].index(outcome.best_epoch)
-        scores = {name: curves.get(settings.metric) for name, curves in outcome.curves.items()}
+        curves = outcome.curves
         record.val, record.test = (
-            float(scores[name][best]) if name in scores else None for name in ("val", "test")
+            float(curves[name][settings.metric][best]) if name in curves else None
+            for name in ("val", "test")
         )
         if spec.config["train"]["enable_ckpt"]:
             state = {"model_state": outcome.weights, "epoch": outcome.best_epoch}

@@ -51,7 +51,7 @@ class Captures:
             if torch.equal(want, actual[name]):
                 continue
             moved, noise, error = (
-                torch.dist(*(tensor.double().nan_to_num(0, 0, 0) for tensor in (want, other)))
+                (want.double() - other.double()).nan_to_num(0, 0, 0).norm()
                 for other in (before.get(name, want * 0), again[name], actual[name])
             )
             if error > _TOLERANCE[want.device.type] * moved + 3 * noise:

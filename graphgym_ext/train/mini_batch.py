@@ -94,7 +94,7 @@ class MiniBatchFeed:
             results.append(torch.cat([(pred * real.unsqueeze(2)).flatten(), *logs.values()]))
             for name, value in state.items():
                 value.copy_(before[name])
-        if not torch.dist(*results) <= 1e-3 * results[0].norm():
+        if not torch.dist(results[0], results[1]) <= 1e-3 * results[0].norm():
             raise UnsafeError("the model lets padding reach the other graphs of a batch")
 
     def evaluate(self, learner: Learner) -> dict[str, Predictions]:

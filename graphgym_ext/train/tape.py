@@ -119,6 +119,6 @@ def record(step: Callable[[], Tensor]) -> tuple[Callable[[], Tensor], ...]:
     module = compile("def replay():\n " + "\n ".join(reversed(lines)), "<tape>", "exec")
     [code] = (constant for constant in module.co_consts if isinstance(constant, CodeType))
     return tuple(
-        torch.inference_mode()(FunctionType(code, recorder.constants | kernels))
-        for kernels in ({}, recorder.faster)
+        torch.inference_mode()(FunctionType(code, names))
+        for names in (recorder.constants, recorder.constants | recorder.faster)
     )
