@@ -100,14 +100,15 @@ def _lsc(x: Tensor, gamma: float) -> _Factors:
 
 
 def _cosine(x: Tensor) -> _Factors:
-    # The signed square of the cosine needs no root, so on counts equal cosines stay equal.
-    dtype = torch.float64
-    if not x.is_floating_point() or torch.equal(x, x.round()):
-        largest = int(x.abs().max())
-        dtype = _exact_type(largest, largest**2 * x.size(1), x.device)
     squares = torch.cat([block.double().square().sum(1) for block in x.split(4096)])
-    x = x.to(dtype)
-    return _Factors(x, x, squares.where(squares > 0, 1))
+    squares = squares.where(squares > 0, 1)
+    if x.is_floating_point() and not torch.equal(x, x.round()):
+        unit = x / squares.sqrt()[:, None]
+        return _Factors(unit, unit)
+    # The signed square of the cosine needs no root, so on counts equal cosines stay equal.
+    largest = int(x.abs().max())
+    x = x.to(_exact_type(largest, largest**2 * x.size(1), x.device))
+    return _Factors(x, x, squares)
 
 
 def _exact_type(largest_entry: int, largest_sum: int, device: torch.device) -> torch.dtype:
