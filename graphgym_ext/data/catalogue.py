@@ -126,10 +126,16 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
             cache.get("built-in", (entry.name,), lambda: from_pyg(build()).to_dict())
         )
     else:
-        # PyG and OGB write their files in place, so one process at a time may prepare them.
+        # PyG and OGB write their files in place, so one process at a time may prepare them, and
+        # what an interrupted one left is processed again.
         with cache.lock(digest(entry.name)):
+            unfinished = cache.folder / f"{digest(entry.name)}.unfinished"
+            redo = unfinished.exists()
+            unfinished.touch()
             try:
-                corpus = load_ogb(root, entry.name) if entry.source == "OGB" else _pyg(entry, root)
+                ogb = entry.source == "OGB"
+                corpus = load_ogb(root, entry.name, redo) if ogb else _pyg(entry, root, redo)
+                unfinished.unlink()
             except (urllib.error.URLError, aiohttp.ClientError, FileNotFoundError) as error:
                 raise InputError(
                     f"{entry.name} is not in {root} and could not be downloaded ({error}). "
@@ -138,7 +144,7 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
     return replace(corpus, name=entry.name, metric=entry.metric or corpus.metric)
 
 
-def _pyg(entry: Entry, root: str) -> Corpus:
+def _pyg(entry: Entry, root: str, redo: bool) -> Corpus:
     source = PublishedGraph if entry.source == "PublishedGraph" else getattr(datasets, entry.source)
     signature, arguments = inspect.signature(source), dict(entry.arguments)
     if "name" in arguments and any(Path(root, entry.name, str(arguments["name"])).glob("raw/*")):
@@ -146,6 +152,8 @@ def _pyg(entry: Entry, root: str) -> Corpus:
     if "root" in signature.parameters:
         # Classes that hold several datasets make a folder for each.
         arguments["root"] = root if "name" in arguments else str(Path(root, entry.source))
+    if redo and "force_reload" in signature.parameters:
+        arguments["force_reload"] = True
     if source is datasets.TUDataset:
         held = (path.name for path in Path(root).glob("*"))
         wanted = arguments["name"]

@@ -32,14 +32,17 @@ def import_ogb(module: str = "ogb") -> ModuleType:
         del sys.modules["outdated"]
 
 
-def load_ogb(root: str, name: str) -> Corpus:
-    """Loads an ogbn, ogbg or ogbl dataset with its official split."""
+def load_ogb(root: str, name: str, redo: bool = False) -> Corpus:
+    """Loads an ogbn, ogbg or ogbl dataset with its official split. ``redo`` processes it anew."""
     family = _FAMILIES[name[:4]]
     module = import_ogb(f"ogb.{family.lower()}proppred")
     # A failed download leaves empty folders, which ogb would take for an old release.
     with contextlib.suppress(OSError):
         Path(root, name.replace("-", "_"), "raw").rmdir()
         Path(root, name.replace("-", "_")).rmdir()
+    if redo and any(Path(root, name.replace("-", "_")).glob("raw/*")):
+        for file in ("geometric_data_processed.pt", "pre_transform.pt", "pre_filter.pt"):
+            Path(root, name.replace("-", "_"), "processed", file).unlink(missing_ok=True)
     with allow_graphs(), contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         try:

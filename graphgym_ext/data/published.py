@@ -74,9 +74,9 @@ _SOURCES: dict[str, tuple[str, Callable[[Path], Data]]] = {
 class PublishedGraph(InMemoryDataset):
     """One of the graphs above, kept in ``<root>/<name>`` as PyG keeps its own."""
 
-    def __init__(self, root: str, name: str) -> None:
+    def __init__(self, root: str, name: str, force_reload: bool = False) -> None:
         self.address, self.read = _SOURCES[name]
-        super().__init__(str(Path(root, name)))
+        super().__init__(str(Path(root, name)), force_reload=force_reload)
         self.load(self.processed_paths[0])
 
     @property

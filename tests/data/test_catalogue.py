@@ -169,3 +169,21 @@ def test_a_download_by_stock_graphgym_is_reused(real_data, tmp_path):
     shutil.move(tmp_path / "TU_MUTAG/MUTAG", tmp_path)
     (tmp_path / "TU_MUTAG/MUTAG/raw").mkdir(parents=True)  # What a failed download leaves.
     assert load("TU_MUTAG", tmp_path).num_graphs == 188
+
+
+@pytest.mark.parametrize("name", ["MUTAG", "ogbg-molbace"])
+def test_a_file_cut_short_by_an_interruption_is_made_again(name, real_data, tmp_path, monkeypatch):
+    folder = name.replace("-", "_")
+    skipped = shutil.ignore_patterns("processed")
+    shutil.copytree(real_data(name) / folder, tmp_path / folder, ignore=skipped)
+
+    def interrupt(dataset):
+        for file in (tmp_path / folder / "processed").iterdir():
+            file.write_bytes(file.read_bytes()[:100])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("graphgym_ext.data.catalogue.from_pyg", interrupt)
+        patch.setattr("graphgym_ext.data.ogb.from_pyg", interrupt)
+        load(name, tmp_path)
+    assert load(name, tmp_path).num_graphs == {"MUTAG": 188, "ogbg-molbace": 1513}[name]
