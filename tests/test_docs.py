@@ -23,7 +23,7 @@ def runnable(page):
     return any(language in RUNNERS for language, _ in BLOCK.findall(page.read_text()))
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(runnable, PAGES)], ids=lambda page: page.name)
 def test_the_blocks_of_a_page_run(page, tmp_path):
     for folder in ("configs", "run"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
