@@ -168,12 +168,13 @@ def main() -> None:
     add = parser.add_argument
     add("--data", type=Path, default=Path("datasets"), help="dataset.dir")
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="WORKLOAD")
+    add("--only", nargs="+", choices=WORKLOADS, metavar="WORKLOAD")
     add("--peers", nargs="*", choices=["a", "b", "c"], default=["a", "b", "c"])
     add("--jobs", nargs="+", type=int, help="parallel jobs to try for stock GraphGym")
     add("--trials", type=int, default=1, help="timings of each cell; the median is shown")
     add("--json", type=Path, help="also write the results to this file")
     args = parser.parse_args()
+    args.only = args.only or [n for n in WORKLOADS if args.device == "cuda" or n != "cora-1000"]
     args.jobs = args.jobs or ([CORES] if args.device == "cpu" else [4, 8, 16])
     print(
         "| workload | runs x epochs | ours | (a) stock | (b) plain | (c) compiled | compile time |"
