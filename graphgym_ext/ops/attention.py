@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from graphgym_ext.ops.segment import segment_extreme
 from graphgym_ext.ops.sparse import SparseMatrix, adjacency
 
 
@@ -28,9 +29,8 @@ def attend(
     """Aggregates ``[N, H, C]`` features as ``GATConv`` does, into ``[N, H * C]``."""
     source, target = ((x * att).sum(2).flatten() for att in (att_src, att_dst))
     score = F.leaky_relu(source.gather(0, graph.col) + target.gather(0, graph.row), 0.2)
-    zero = torch.zeros_like(target)
-    top = zero.scatter_reduce(0, graph.row, score.detach(), "amax", include_self=False)
+    top = segment_extreme(score.detach(), graph.row, len(target), "amax")
     weight = (score - top.gather(0, graph.row)).exp() * graph.value
-    weight = weight / zero.scatter_add(0, graph.row, weight).gather(0, graph.row)
+    weight = weight / torch.zeros_like(top).scatter_add(0, graph.row, weight).gather(0, graph.row)
     weight = weight if dropout is None else dropout(weight)
     return (graph.with_values(weight) @ x.flatten(0, 1)).reshape(len(x), -1)

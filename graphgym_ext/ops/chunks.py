@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops.segment import segment_sum
+
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
@@ -78,7 +80,7 @@ class Chunks:
         """Sums over each graph's chunks: ``[M, ...] -> [G, ...]``."""
         if self._single:
             return x
-        return x.new_zeros(self.count.size(0), *x.shape[1:]).index_add(0, self.graph, x)
+        return segment_sum(x, self.graph, self.count.size(0))
 
     def spread(self, x: Tensor) -> Tensor:
         """Gives each chunk its graph's value: ``[G, ...] -> [M, ...]``."""

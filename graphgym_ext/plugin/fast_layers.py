@@ -16,6 +16,7 @@ from torch_geometric.nn import global_add_pool, global_max_pool, global_mean_poo
 from graphgym_ext.ops.attention import attend, attention_graph
 from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.ops.norm import l2_normalize
+from graphgym_ext.ops.segment import segment_extreme, segment_sum
 from graphgym_ext.plugin import context
 
 
@@ -33,11 +34,6 @@ def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
 def _projects_first(x: Tensor, weight: Tensor) -> bool:
     """A linear map commutes with aggregation, which is cheapest on the narrower side."""
     return isinstance(x, SparseFeatures) or weight.size(0) < weight.size(1)
-
-
-def _extreme(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
-    index = index.unsqueeze(1).expand_as(x)
-    return x.new_zeros(size, x.size(1)).scatter_reduce(0, index, x, reduce, include_self=False)
 
 
 class _Fast:
@@ -100,7 +96,7 @@ class GeneralConv(_Fast, layer.GeneralConv):
         conv, x = self.model, batch.x @ self.model.weight
         if conv.aggr in ("max", "min"):
             source, target = batch.edge_index
-            out = _extreme(x.index_select(0, source), target, len(x), f"a{conv.aggr}")
+            out = segment_extreme(x.index_select(0, source), target, len(x), f"a{conv.aggr}")
         elif conv.normalize:
             out = context.operator(batch, "gcn_out") @ x
         else:
@@ -132,9 +128,9 @@ class GraphHead(_Fast, head.GNNGraphHead):
         # Stock leaves the pooling function to find the number of graphs, which is a host read.
         x, size = batch.x, context.num_graphs(batch)
         if self.pooling_fun is global_max_pool:
-            pooled = _extreme(x, batch.batch, size, "amax")
+            pooled = segment_extreme(x, batch.batch, size, "amax")
         else:
-            pooled = x.new_zeros(size, x.size(1)).index_add(0, batch.batch, x)
+            pooled = segment_sum(x, batch.batch, size)
             if self.pooling_fun is global_mean_pool:
                 pooled = pooled / torch.diff(batch.ptr).clamp_min(1).unsqueeze(1)
         batch.graph_feature = self.layer_post_mp(pooled)

@@ -5,11 +5,13 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.graphgym import register
 
 from graphgym_ext.plugin.cohorts import build_cohort
 from graphgym_ext.plugin.models import is_known
 from graphgym_ext.plugin.runs import train_runs
+from graphgym_ext.train import engine
 from graphgym_ext.train.job import UnsafeError
 
 DEVICES = [
@@ -194,3 +196,45 @@ def test_every_component_is_capture_safe_or_listed(data, key, name, specs, monke
         assert (result.record.status, result.record.path) == ("ok", "plain"), result.record.error
     else:
         step()
+
+
+class Counter(TorchDispatchMode):
+    calls = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.calls += 1
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_larger_cohort_makes_no_more_operator_calls(design, specs):
+    """Some of vmap's rules loop over the runs, and give no warning."""
+    (data, keys), calls = DESIGNS[design], []
+    for size in (2, 3):
+        cohort = build_cohort(specs(data, size, **keys), "stacked", torch.device("cpu"))
+        shape = cohort.feed.plan(0)[0]
+        cohort._train_step(shape, True)  # Fills the caches.
+        with Counter() as counter:
+            cohort._train_step(shape, True)
+        calls.append(counter.calls)
+    assert calls[0] == calls[1]
+
+
+def test_cohorts_that_take_turns_keep_their_own_configs(specs, curves, monkeypatch):
+    """GraphGym's modules read the global config as they run, and a GPU interleaves cohorts."""
+    designs = [
+        {"gnn__self_msg": "none", "gnn__stage_type": "skipconcat"},
+        {"gnn__stage_type": "skipsum", "train__path": "plain", "gnn__dropout": 0.5},
+        {"gnn__self_msg": "add", "train__eval_period": 3, "train__path": "stacked"},
+    ]
+    runs = [run for keys in designs for run in specs("graphs", 2, **keys)]
+    expected = list(train_runs(runs, "cpu"))
+    interleave = engine.interleave
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(
+        engine, "interleave", lambda tasks, _: interleave(tasks, torch.device("cuda"))
+    )
+    for result, alone in zip(train_runs(runs, "cpu"), expected, strict=True):
+        assert result.record.path == alone.record.path
+        torch.testing.assert_close(curves(result), curves(alone), rtol=0, atol=0)
