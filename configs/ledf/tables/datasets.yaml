@@ -1,5 +1,5 @@
 # `ledf` splits have the sizes of the paper's Table 3. Published splits stay for other datasets.
-# Bags of words are row-normalised; dense features are not.
+# Bags of words are row-normalised, except on BlogCatalog, where validation accuracy says not to.
 lookup:
   - match: [dataset.name]
     set: [dataset.split_mode, dataset.normalize_features]
@@ -12,7 +12,7 @@ lookup:
       - [Arxiv2023, ledf, False]
       - [MNIST, ledf, False]
       - [ogbn-arxiv, ledf, False]
-      - [BlogCatalog, ledf, True]
+      - [BlogCatalog, ledf, False]
       - [Texas, ledf, True]
       - [Wisconsin, ledf, True]
       - [Cornell, ledf, True]

@@ -1,0 +1,7 @@
+# The best on validation of the designs that docs/ledf.md lists.
+extends: ../ledf/base.yaml
+dataset: {name: Chameleon_filtered}
+gnn: {layers_mp: 3, dim_inner: 64, batchnorm: True, dropout: 0.7}
+backbone: {residual: True, input_dropout: 0.0}
+optim: {weight_decay: 1.0e-3}
+ledf: {q1: 2, q2: 2}
