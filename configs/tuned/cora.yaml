@@ -1,4 +1,4 @@
-# The best on validation of the designs that docs/ledf.md lists: GCNII as released, without LEDF.
+# GCNII as released, without LEDF. With NDLS it led on validation: see docs/ledf.md.
 extends: ../ledf/base.yaml
 dataset: {name: Cora}
 model: {type: gcnii}
