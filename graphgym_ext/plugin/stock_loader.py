@@ -22,6 +22,8 @@ def load_for_graphgym(format: str, name: str, dataset_dir: str) -> InMemoryDatas
     Other loaders are asked first. Their answer stands as it is, unless the config asks for
     preprocessing.
     """
+    if cfg.agmixup.enable:
+        raise InputError("agmixup.enable needs graphgym-ext's commands, not GraphGym's own loop.")
     asked = {"format": format, "name": name, "dir": dataset_dir}
     before = {key: cfg.dataset[key] for key in asked}
     cfg.dataset.update(asked)

@@ -29,3 +29,11 @@ def test_stock_training_learns(keys, tmp_path):
     train(model, data, trainer_config={"enable_progress_bar": False, "enable_model_summary": False})
     scores = json.loads((tmp_path / "test" / "stats.json").read_text())
     assert scores.get("auc", scores["accuracy"]) > 0.85
+
+
+def test_stock_training_refuses_agmixup_rather_than_ignore_it(tmp_path):
+    set_cfg(cfg)
+    cfg.merge_from_list([*KEYS.split(), "agmixup.enable", "True", "dataset.dir", str(tmp_path)])
+    with pytest.raises(ValueError, match="agmixup"):
+        GraphGymDataModule()
+    set_cfg(cfg)
