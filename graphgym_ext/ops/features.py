@@ -13,6 +13,7 @@ from graphgym_ext.ops.sparse import SparseMatrix
 # Past these, a dense product is about as fast.
 MAX_DENSITY = 0.2
 MIN_WIDTH = 64
+_COLUMNS_AN_ENTRY = 16  # For a matrix that is built anew for each batch.
 
 _PRODUCTS = {torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__}
 _METADATA = {
@@ -34,8 +35,7 @@ class SparseFeatures(Tensor):
     @staticmethod
     def if_faster(x: Tensor, device: torch.device | None = None) -> Tensor:
         """Returns ``x`` on the device, wrapped if it is wide and mostly zero."""
-        wide = x.dim() == 2 and x.is_floating_point() and x.size(1) >= MIN_WIDTH
-        if not wide or int(x.count_nonzero()) > MAX_DENSITY * x.numel():
+        if not _is_wide(x) or int(x.count_nonzero()) > MAX_DENSITY * x.numel():
             return x.to(device)
         row, col = x.nonzero(as_tuple=True)
         row, col, value = (tensor.to(device) for tensor in (row, col, x[row, col]))
@@ -77,6 +77,21 @@ class SparseFeatures(Tensor):
                 return x.map_entries(lambda value: F.dropout(value, *rest, **kwargs))
         args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs))
         return func(*args, **kwargs)
+
+
+def row_entries(x: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Returns ``[N, k]`` columns and values that hold all of ``x``, if few for each row do."""
+    if not _is_wide(x):
+        return None
+    k = max(1, int(x.count_nonzero(1).max()))
+    if k * _COLUMNS_AN_ENTRY > x.size(1):
+        return None
+    col = torch.cat([block.abs().topk(k).indices for block in x.split(4096)])
+    return col, x.gather(1, col)
+
+
+def _is_wide(x: Tensor) -> bool:
+    return x.dim() == 2 and x.is_floating_point() and x.size(1) >= MIN_WIDTH
 
 
 def _wrap(original: Tensor, matrix: SparseMatrix, edited: bool) -> SparseFeatures:

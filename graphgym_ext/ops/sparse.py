@@ -44,6 +44,15 @@ class SparseMatrix:
         by_row, by_col = Layout.of(row, col, shape[0]), Layout.of(col, row, shape[1])
         return SparseMatrix(row, col, value, by_row, by_col, shape)
 
+    @staticmethod
+    def from_rows(col: Tensor, value: Tensor, num_cols: int) -> "SparseMatrix":
+        """Builds a matrix with ``k`` entries in every row, from ``[M, k]`` columns and values."""
+        (num_rows, k), col = col.shape, col.flatten()
+        rows, entries = (torch.arange(n, device=col.device) for n in (num_rows, len(col)))
+        row = rows.unsqueeze(1).expand(-1, k).flatten()
+        by_row, by_col = Layout(rows * k, col, entries), Layout.of(col, row, num_cols)
+        return SparseMatrix(row, col, value.flatten(), by_row, by_col, (num_rows, num_cols))
+
     def with_values(self, value: Tensor) -> "SparseMatrix":
         """Returns the same pattern with other values, in the order of ``row`` and ``col``."""
         return replace(self, value=value)

@@ -59,7 +59,9 @@ class Captures:
         return tuned
 
     def _trial(self, step: Step, before: dict[str, Tensor]) -> dict[str, Tensor]:
-        step()
+        # A cohort's first check takes two steps, and so does each on a GPU, where they cost little.
+        if self.rate.is_cuda or not self.replays:
+            step()
         self.rate.mul_(3)
         after = {"its result": step().detach().clone()} | self._snapshot()
         self._restore(before)

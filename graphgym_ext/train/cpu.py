@@ -7,18 +7,21 @@ import platform
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 aten = torch.ops.aten
 
-# MKL, behind torch.mm, leaves AVX-512 unused on AMD processors. oneDNN uses it, also in float32,
-# for half the time, once a product has enough multiplications to repay the call.
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
-    torch.backends.cpu.get_cpu_capability() == "AVX512"
+# MKL, behind torch.mm, leaves AVX-512 unused on AMD processors. From Zen 5 on, which these flags
+# single out, oneDNN takes half the time, also in float32, once a product is large enough to repay
+# the call. On Zen 4 it is the slower.
+_ONEDNN_IS_FASTER = torch.backends.mkldnn.is_available() and all(
+    map(torch.cpu.get_capabilities().get, ("sse4a", "avx512_f", "avx_vnni"))
 )
 _LEAST_WORK = 1.2e6
 _VECTOR = 16
+_LEAST_KEYS = 2000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -33,7 +36,7 @@ def keep_freed_memory() -> None:
 
 def faster_kernel(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[..., Any] | None:
     """Returns a faster way to compute ``func`` on arguments of these shapes, if there is one."""
-    if func in (aten.mm.default, aten.addmm.default) and _HAS_ONEDNN and not kwargs:
+    if func in (aten.mm.default, aten.addmm.default) and _ONEDNN_IS_FASTER and not kwargs:
         *bias, left, right = args
         work = math.prod(math.ceil(size / _VECTOR) * _VECTOR for size in (len(left), *right.shape))
         if (
@@ -43,6 +46,10 @@ def faster_kernel(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[...
             and all(b.shape == right.shape[1:] and b.is_contiguous() for b in bias)
         ):
             return _addmm if bias else _mm
+    if func is aten.sort.stable and len(args) == 1 and kwargs == {"stable": True}:
+        [keys] = args
+        if keys.dtype == torch.long and keys.dim() == 1 and len(keys) >= _LEAST_KEYS:
+            return _radix_sort
     return None
 
 
@@ -52,3 +59,12 @@ def _mm(left: Tensor, right: Tensor) -> Tensor:
 
 def _addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
+
+
+def _radix_sort(keys: Tensor, stable: bool) -> tuple[Tensor, Tensor]:
+    """Sorts a batch's node numbers, which nearly always fit the 16 bits that NumPy counts by."""
+    values = keys.numpy()
+    if np.bitwise_or.reduce(values) >> 16:
+        return keys.sort(stable=True)
+    order = torch.from_numpy(values.astype(np.uint16).argsort(kind="stable"))
+    return keys.index_select(0, order), order

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
+from graphgym_ext.ops.features import SparseFeatures, row_entries
+from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.train.forward import Inputs
 from graphgym_ext.train.padding import as_weights
 
@@ -57,6 +59,8 @@ class GraphStore:
                 axis = _Axis(size.numpy(), size.to(device), start.to(device), int(start[-1]), {})
                 self.axes.append(axis)
             axis.attributes[name] = value.to(device)
+        # A GPU gains nothing from such short rows.
+        self.entries = row_entries(self.axes[0].attributes["x"]) if device.type == "cpu" else None
 
     @property
     def mean_nodes(self) -> float:
@@ -66,10 +70,10 @@ class GraphStore:
         """Returns the attributes of a training batch."""
         return self.exactly(split.train[: max(2, batch_size)]) | {"split": "train"}
 
-    def exactly(self, ids: Tensor) -> dict[str, Any]:
+    def exactly(self, ids: Tensor, sparse: bool = False) -> dict[str, Any]:
         """Returns the attributes of these graphs as one batch, with no padding."""
         [shape] = self.shapes(ids.numpy()[None, None], None)
-        return self.assemble(ids[None].to(self.device), shape).of_run(0)[0]
+        return self.assemble(ids[None].to(self.device), shape, sparse).of_run(0)[0]
 
     def shapes(self, ids: np.ndarray, growth: float | None) -> list[Shape]:
         """Returns the shape of each batch of ``[R, batches, G]`` ids.
@@ -99,8 +103,12 @@ class GraphStore:
             shapes.append(Shape(distinct[0], tuple(distinct[1:]), True))
         return shapes
 
-    def assemble(self, ids: Tensor, shape: Shape) -> Inputs:
-        """Returns each run's batch of ``[R, G]`` graphs. Padding edges loop on padding nodes."""
+    def assemble(self, ids: Tensor, shape: Shape, sparse: bool = False) -> Inputs:
+        """Returns each run's batch of ``[R, G]`` graphs. Padding edges loop on padding nodes.
+
+        With ``sparse``, a lone run gets wide one-hot features as ``SparseFeatures``.
+        """
+        shared: dict[str, Any] = {"num_graphs": shape.graphs, "num_nodes": shape.rows[0]}
         ids = ids[:, : shape.graphs]
         runs, flat_ids = len(ids), ids.flatten()
         stacked = {name: _take(value, 0, ids) for name, value in self.per_graph.items()}
@@ -123,6 +131,11 @@ class GraphStore:
             if shape.padded:
                 masks.append(as_weights(source < axis.total))
             for name, value in axis.attributes.items():
+                if name == "x" and sparse and runs == 1 and self.entries:
+                    col, entry = (_take(part, 0, source[0]) for part in self.entries)
+                    matrix = SparseMatrix.from_rows(col, entry, value.size(1))
+                    shared[name] = SparseFeatures.of(matrix)
+                    continue
                 if "index" not in name:
                     stacked[name] = _take(value, 0, source)
                     continue
@@ -130,7 +143,7 @@ class GraphStore:
                 if shape.padded:
                     offset -= (source == axis.total) * (position % padding_nodes)
                 stacked[name] = (_take(value, 1, source) - offset).transpose(0, 1)
-        return Inputs({"num_graphs": shape.graphs, "num_nodes": shape.rows[0]}, stacked, masks)
+        return Inputs(shared, stacked, masks)
 
 
 def _take(values: Tensor, dim: int, index: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from graphgym_ext.train.padding import as_weights
 
 # On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
 # nodes that a cohort evaluates at once.
-_CAPTURE_COST = (1000, 60)
+_CAPTURE_COST = (1000, 30)
 _EVALUATION_NODES = (65536, 4096)
 
 
@@ -47,6 +47,8 @@ class MiniBatchFeed:
             _CAPTURE_COST[store.device.type == "cpu"] / self.steps / settings.max_epoch
         ) ** 0.5
         self.growth = 1 + float(np.clip(balance, 0.05, 0.5)) if padded else None
+        # Others' layers may edit their input in place, which sparse features would not keep.
+        self.sparse = padded and not settings.foreign
         last = max(len(run.split.train) for run in runs) - (self.steps - 1) * size
         self.size = size if self.steps > 1 else 0
         self.slots = max(self.size, last) + 1
@@ -59,7 +61,7 @@ class MiniBatchFeed:
         }
         self.real = {part: as_weights(real.to(store.device)) for part, (_, real) in parts.items()}
         ids = torch.cat([ids for ids, _ in parts.values()], 1)
-        self.evaluation = evaluation_batches(store, ids, settings)
+        self.evaluation = evaluation_batches(store, ids, settings, self.sparse)
 
     def plan(self, epoch: int) -> list[Shape]:
         ids = np.full(self.order.shape, self.store.empty)
@@ -76,7 +78,7 @@ class MiniBatchFeed:
     ) -> tuple[Predictions, dict[str, Tensor]]:
         assert isinstance(shape, Shape)
         ids = self.order.index_select(1, step)[:, 0]
-        inputs = self.store.assemble(ids, shape)
+        inputs = self.store.assemble(ids, shape, self.sparse)
         pred, y, logs = learner.predict(replace(inputs, shared=inputs.shared | {"split": "train"}))
         if missing := self.slots - shape.graphs:
             pred, y = (F.pad(t, (0, 0) * (t.dim() - 2) + (0, missing)) for t in (pred, y))
@@ -110,7 +112,7 @@ class MiniBatchFeed:
 
 
 def evaluation_batches(
-    store: GraphStore, ids: Tensor, settings: Settings
+    store: GraphStore, ids: Tensor, settings: Settings, sparse: bool
 ) -> list[tuple[Inputs, int]]:
     """Assembles ``[R, n]`` graphs once, and returns each batch with its number of graphs.
 
@@ -125,7 +127,7 @@ def evaluation_batches(
     for chunk in ids.split(size, 1):
         if len(ids) == 1:
             # A lone run sees the same tensors at every pass, so layers can keep their operators.
-            inputs = Inputs(store.exactly(chunk[0]) | {"cache": {}})
+            inputs = Inputs(store.exactly(chunk[0], sparse) | {"cache": {}})
         else:
             slots = F.pad(chunk, (0, 1), value=store.empty)
             [shape] = store.shapes(slots[:, None].numpy(), growth=1.001)

@@ -27,12 +27,17 @@ def toy_graphs(generator, labels):
         edges = torch.randint(nodes, (2, index % 5 * nodes), generator=generator)
         x = torch.randn(nodes, 5, generator=generator)
         y = {
+            "one_hot": (x[:, :1].sum(0) > 0).long(),
             "graphs": (x[:, :1].sum(0) > 0).long(),
             "multilabel": (x[:1, :3] > 0).float(),
             "regression": x[:, :2].mean(0, keepdim=True),
         }[labels]
         if y.is_floating_point() and index % 6 == 0:
             y[0, 1] = torch.nan
+        if labels == "one_hot":
+            # Up to two entries a node, of either sign.
+            col = torch.randint(67, (nodes, 2), generator=generator)
+            x = torch.zeros(nodes, 67).scatter(1, col, x[:, :2] * (x[:, 2:4] > -1))
         edge_attr = torch.randn(edges.size(1), 3, generator=generator)
         graphs.append(Data(x=x, edge_index=edges, edge_attr=edge_attr, y=y))
     return graphs

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data, InMemoryDataset
 
 from graphgym_ext.data.convert import from_pyg
+from graphgym_ext.train import cpu
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.dropout import SeededDropout
 from graphgym_ext.train.graph_store import GraphStore
@@ -92,7 +93,8 @@ def test_assembled_batches_equal_pygs(sizes, data):
 
 
 @pytest.mark.parametrize("rows", [5, 1301])
-def test_a_tape_repeats_outputs_gradients_and_side_effects(rows):
+def test_a_tape_repeats_outputs_gradients_and_side_effects(rows, monkeypatch):
+    monkeypatch.setattr(cpu, "_ONEDNN_IS_FASTER", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     x = torch.randn(rows, 63)
     model = torch.nn.Sequential(torch.nn.Linear(63, 61), torch.nn.Tanh(), torch.nn.Linear(61, 65))
@@ -110,6 +112,15 @@ def test_a_tape_repeats_outputs_gradients_and_side_effects(rows):
     assert torch.equal(exact(), expected)
     torch.testing.assert_close(tuned(), expected)
     assert calls == 4
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 7), (0, 2**16), (0, 2**16 + 900), (-3, 50)])
+def test_a_tape_sorts_as_torch_does(low, high):
+    torch.manual_seed(0)
+    keys = torch.randint(7, (5003,))
+    _, tuned = record(lambda: torch.stack(keys.sort(stable=True)))
+    keys.random_(low, high)
+    assert torch.equal(tuned(), torch.stack(keys.sort(stable=True)))
 
 
 def test_a_step_that_freezes_the_rate_is_refused():

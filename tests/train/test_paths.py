@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.graphgym import register
 
+from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.plugin.cohorts import build_cohort
 from graphgym_ext.plugin.models import is_known
 from graphgym_ext.plugin.runs import train_runs
@@ -34,6 +35,7 @@ DESIGNS = {
         },
     ),
     "adc": ("graphs", {**ADC, "model__graph_pooling": "sinkhorn", "dcc__assignment": "mincut"}),
+    "one_hot": ("one_hot", {"gnn__layer_type": "sageconv", "gnn__stage_type": "skipconcat"}),
     "edges": (
         "multilabel",
         {
@@ -98,6 +100,18 @@ def test_stacked_and_plain_steps_agree_in_outputs_and_gradients(design, specs, f
             seen.append({"pred": pred, **dict(zip(params, grads, strict=True))})
             learner.learn(loss, True)
         torch.testing.assert_close(*seen, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("layer", ["gcnconv", "ginconv", "gatconv", "generalconv", "dccconv"])
+def test_one_hot_features_stay_sparse_in_batches(layer, train, curves, float64, monkeypatch):
+    keys = {"gnn__layer_type": layer, "optim__weight_decay": 0.0}
+    [plain] = train("one_hot", train__path="plain", **keys)
+    made, of = [], SparseFeatures.of
+    monkeypatch.setattr(SparseFeatures, "of", lambda matrix: made.append(matrix) or of(matrix))
+    monkeypatch.setattr(SparseFeatures, "dense", None)
+    [fast] = train("one_hot", **keys)
+    assert made and fast.record.path == "captured", fast.record.path_reason
+    torch.testing.assert_close(curves(fast), curves(plain), rtol=1e-6, atol=1e-7)
 
 
 def test_a_cohort_mixes_rates_decays_dropouts_and_stopping(specs, curves, float64):

@@ -14,6 +14,8 @@ from torch_geometric.nn import Linear
 from yacs.config import CfgNode
 
 from graphgym_ext.errors import InputError
+from graphgym_ext.ops.features import MIN_WIDTH
+from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import claim
 
@@ -23,6 +25,7 @@ declare(Key("rwse.dim", 16, "Channels of gnn.dim_inner that a +RWSE encoder fill
 # version check.
 ATOM_CATEGORIES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
 BOND_CATEGORIES = (5, 6, 2)
+NO_EDGE_FEATURES = "This model reads edge features, but the dataset has none."
 
 
 class EmbeddingSum(ModuleList):
@@ -50,6 +53,8 @@ class EmbeddingSum(ModuleList):
         index = x + ends[:-1]
         # An unknown category must fail, as a lookup would, and not read the next column's table.
         index = index.masked_fill((x < 0) | (index >= ends[1:]), len(weight))
+        if x.is_cpu and len(weight) >= MIN_WIDTH:
+            return SparseMatrix.from_rows(index, weight.new_ones(x.shape), len(weight)) @ weight
         return weight.new_zeros(len(x), len(weight)).scatter(1, index, 1.0) @ weight
 
 
@@ -67,6 +72,8 @@ class AtomEncoder(Module):
 
 class BondEncoder(Module):
     """GraphGym's ``Bond`` encoder, with the same parameters and no need of ogb."""
+
+    reads_edges = True
 
     def __init__(self, emb_dim: int) -> None:
         super().__init__()
@@ -90,11 +97,13 @@ class LinearNodeEncoder(Module):
 
 
 class LinearEdgeEncoder(Module):
-    """A linear map of the ``dataset.edge_dim`` edge features."""
+    """A linear map of the edge features. A stock script gives their width as ``edge_dim``."""
+
+    reads_edges = True
 
     def __init__(self, emb_dim: int) -> None:
         super().__init__()
-        self.lin = Linear(cfg.dataset.edge_dim, emb_dim)
+        self.lin = Linear(cfg.share.get("num_edge_features", cfg.dataset.edge_dim), emb_dim)
 
     def forward(self, batch: Data) -> Data:
         batch.edge_attr = self.lin(edge_features(batch, self.lin.in_channels).to(self.lin.weight))
@@ -104,7 +113,7 @@ class LinearEdgeEncoder(Module):
 def edge_features(batch: Data, width: int) -> Tensor:
     """Returns the batch's edge features, which must have this width."""
     if batch.edge_attr is None:
-        raise InputError("This model reads edge features, but the dataset has none.")
+        raise InputError(NO_EDGE_FEATURES)
     edge_attr = batch.edge_attr[:, None] if batch.edge_attr.dim() == 1 else batch.edge_attr
     if edge_attr.size(1) != width:
         raise InputError(

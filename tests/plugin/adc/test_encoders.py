@@ -35,6 +35,14 @@ def test_molecule_encoders_equal_the_stock_ones(kind, registry, field):
 def test_an_unknown_category_fails(row):
     with pytest.raises(RuntimeError, match="out of bounds"):
         encoders.BondEncoder(4)(Data(edge_attr=torch.tensor([row])))
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        encoders.AtomEncoder(4)(Data(x=torch.tensor([[0, *row]])))
+
+
+def test_atoms_of_stacked_runs_are_encoded_apart():
+    tables = encoders.AtomEncoder(4).atom_embedding_list
+    x = torch.arange(54).view(2, 3, 9) // 5 % 2
+    torch.testing.assert_close(torch.vmap(tables)(x), torch.stack([tables(run) for run in x]))
 
 
 def test_rwse_fills_its_own_channels(build, batch):
