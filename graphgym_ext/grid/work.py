@@ -79,8 +79,8 @@ def _select(site: Site) -> torch.device:
 def _check(config: Config) -> None:
     try:
         check_design(config)
-    except InputError:
-        raise
+    except (ValueError, ImportError) as error:  # A layer refuses its arguments or lacks a package.
+        raise InputError(str(error)) from None
     except Exception:
         # Such as a model too large for memory: its runs fail, with a record, and the rest go on.
         return

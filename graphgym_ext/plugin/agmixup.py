@@ -42,6 +42,7 @@ class AGMixup(Module):
     """Runs a network as usual and, in training, once more on mixed subgraphs."""
 
     plain_only = "AGMixup builds new graphs in every epoch"
+    limits_graph_size = True
 
     def __init__(self, network: Module) -> None:
         super().__init__()
@@ -59,6 +60,7 @@ class AGMixup(Module):
             self.subgraphs = Subgraphs(centres, raw.x, graphs, settings.hops)
         subgraphs = self.subgraphs
 
+        batch.split = None  # The ratios need every node's prediction.
         pred, y, embedding = self._embed(batch)
         partner = torch.randperm(len(centres)).to(centres.device)
         probability = _class_logits(pred.detach()).softmax(1)

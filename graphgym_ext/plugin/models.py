@@ -5,8 +5,11 @@ from typing import Any
 from torch.nn import Module
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
+from torch_geometric.graphgym.models import layer
 
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.errors import InputError
+from graphgym_ext.plugin.adc.encoders import NO_EDGE_FEATURES
 from graphgym_ext.plugin.fast_layers import speed_up
 from graphgym_ext.plugin.mends import mend
 from graphgym_ext.plugin.registry import WRAPPERS
@@ -24,16 +27,27 @@ def build_model(corpus: Corpus, seed: int) -> Module:
         share.num_node_types = int(x[:, 0].max()) + 1
     if corpus.data.edge_attr is not None:
         # The raw width, except for an encoder that needs none: its layers get the encoded width.
-        embedded = cfg.dataset.edge_encoder and not corpus.data.edge_attr.is_floating_point()
-        cfg.dataset.edge_dim = cfg.gnn.dim_inner if embedded else corpus.data.num_edge_features
+        share.num_edge_features = corpus.data.num_edge_features
+        encoded = cfg.dataset.edge_encoder and (
+            cfg.dataset.edge_encoder_name == "LinearEdge"
+            or not corpus.data.edge_attr.is_floating_point()
+        )
+        cfg.dataset.edge_dim = cfg.gnn.dim_inner if encoded else share.num_edge_features
     seed_generators(seed, 0)
     model = register.network_dict[cfg.model.type](dim_in=share.dim_in, dim_out=share.dim_out)
+    if corpus.data.edge_attr is None and _reads_edges(model) and not foreign_parts(model):
+        raise InputError(NO_EDGE_FEATURES)  # Someone else's encoder might have made them.
     mend(model)
     speed_up(model)
     for wrap in WRAPPERS:
         model = wrap(model)
     seed_dropout(model, seed)
     return model
+
+
+def _reads_edges(model: Module) -> bool:
+    stock = (layer.GeneralEdgeConv, layer.GeneralSampleEdgeConv)
+    return any(isinstance(m, stock) or getattr(m, "reads_edges", False) for m in model.modules())
 
 
 def is_known(component: Any) -> bool:

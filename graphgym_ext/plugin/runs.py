@@ -22,6 +22,7 @@ from graphgym_ext.plugin.cohorts import (
     build_cohort,
     cohort_key,
     corpus_and_split,
+    device_data,
     ready_model,
 )
 from graphgym_ext.plugin.config.tree import Config
@@ -51,7 +52,9 @@ def check_design(config: Config) -> None:
     """Raises ``InputError`` if the design's data, loss, metric or model cannot be made."""
     corpus, split = corpus_and_split(RunSpec("", config, config["seed"], 0))
     check_split(corpus, split, objective(corpus).selection)
-    ready_model(corpus, split, config["seed"], _CPU)
+    model = ready_model(corpus, split, config["seed"], _CPU)
+    if any(getattr(part, "limits_graph_size", False) for part in model.modules()):
+        engine.try_out(model, device_data(corpus, _CPU), split, cfg.train.batch_size)
 
 
 def train_runs(

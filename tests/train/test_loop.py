@@ -217,9 +217,40 @@ def test_a_failing_run_is_recorded_and_the_rest_go_on(specs, monkeypatch):
         ("nodes", {"metric_best": "acuracy"}, "Did you mean accuracy"),
         ("nodes", {"model__loss_fun": "l1"}, "no multiclass loss"),
         ("nodes", {"gnn__layer_type": "gatconv", "gnn__att_heads": 3}, "att_heads"),
+        ("nodes", {"gnn__layer_type": "gineconv"}, "edge features, but the dataset has none"),
+        ("nodes", {"gnn__layer_type": "generaledgeconv"}, "the dataset has none"),
         ("graphs", {"metric_best": "auc", "dataset__split": [0.96, 0.02, 0.02]}, "only one class"),
     ],
 )
 def test_a_design_that_cannot_be_scored_is_refused(data, keys, message, specs):
     with pytest.raises(InputError, match=message):
         check_design(specs(data, **keys)[0].config)
+
+
+@pytest.mark.parametrize(
+    ("limit", "keys"),
+    [
+        ("node_models.h2gcn.MAX_PAIRS", {"model__type": "h2gcn"}),
+        ("agmixup.MAX_EDGES", {"model__type": "gcn", "agmixup__enable": True}),
+    ],
+)
+def test_a_graph_past_a_models_limit_is_refused_before_training(limit, keys, specs, monkeypatch):
+    [spec] = specs("nodes", **keys)
+    check_design(spec.config)
+    monkeypatch.setattr(cohorts, "_on_device", type(cohorts._on_device)())
+    monkeypatch.setattr(f"graphgym_ext.nn.{limit}", 10)
+    with pytest.raises(InputError, match="limit"):
+        check_design(spec.config)
+
+
+def test_stock_edge_layers_read_linearly_encoded_edges(train):
+    keys = {"dataset__edge_encoder": True, "dataset__edge_encoder_name": "LinearEdge"}
+    [result] = train("graphs", gnn__layer_type="generaledgeconv", **keys)
+    assert result.record.status == "ok", result.record.error
+
+
+def test_agmixup_trains_a_users_layer(train, curves, monkeypatch):
+    monkeypatch.setitem(register.layer_dict, "mine", Safe)
+    [result] = train("nodes", gnn__layer_type="mine", agmixup__enable=True)
+    assert result.record.status == "ok", result.record.error
+    assert (curves(result)["train/aux_loss"] > 0).all()

@@ -32,6 +32,8 @@ class H2GCN(NodeModel):
         layers (Layers): Sizes, dropout and activation. ``num_layers`` counts the rounds.
     """
 
+    limits_graph_size = True
+
     def __init__(self, layers: Layers) -> None:
         super().__init__(layers)
         if layers.num_layers > MAX_ROUNDS:

@@ -38,6 +38,8 @@ def _encoded_edges(batch: Data, used: bool) -> dict[str, Tensor]:
 class GINELayer(Module):
     """GIN with edge features: the encoder's, or else the ``dataset.edge_dim`` raw ones."""
 
+    reads_edges = True
+
     def __init__(self, layer_config: LayerConfig, **kwargs: Any) -> None:
         super().__init__()
         dim_in = layer_config.dim_in
