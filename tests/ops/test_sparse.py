@@ -1,4 +1,6 @@
 import importlib.util
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -86,6 +88,29 @@ def test_triton_kernel_equals_the_dense_product(width, entries):
         x = torch.randn(reference.size(1), width, device=device)
         out = multiply(layout.start, layout.col, value[layout.order], x)
         torch.testing.assert_close(out, reference @ x, rtol=1e-4, atol=1e-4)
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from graphgym_ext.ops.sparse_kernel import _kernel
+
+types = dict(zip(_kernel.arg_names, ["*i64"] * 2 + ["*fp32"] * 3 + ["i32"] * 3))
+# Triton makes a constant of each integer argument that is 1.
+for constants in ({"WIDTH": 128}, {"WIDTH": 1, "rows": 1, "entries": 1, "width": 1}):
+    constants["ENTRIES"] = 8
+    source = ASTSource(_kernel, types | dict.fromkeys(constants, "constexpr"), constants)
+    assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+"""
+
+
+def test_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
+    if importlib.util.find_spec("triton") is None:
+        pytest.skip("Triton is not installed")
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    subprocess.run([sys.executable, "-c", COMPILE], check=True)
 
 
 def test_sparse_features_act_as_the_dense_ones():
