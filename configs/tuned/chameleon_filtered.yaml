@@ -1,7 +1,8 @@
 # The best on validation of the designs that docs/ledf.md lists.
 extends: ../ledf/base.yaml
 dataset: {name: Chameleon_filtered}
-gnn: {layers_mp: 3, dim_inner: 64, batchnorm: True, dropout: 0.7}
-backbone: {residual: True, input_dropout: 0.0}
-optim: {weight_decay: 1.0e-3}
-ledf: {q1: 2, q2: 2}
+model: {type: gnn}
+gnn: {head: node, layer_type: gcnconv, layers_mp: 5, dim_inner: 512, dropout: 0.6}
+backbone: {input_dropout: 0.0}
+train: {patience: 100}
+optim: {base_lr: 0.005, weight_decay: 1.0e-3}

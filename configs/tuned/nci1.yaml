@@ -9,4 +9,4 @@ gnn:
   dim_inner: 32
 optim:
   base_lr: 0.005
-  max_epoch: 30
+  max_epoch: 120
