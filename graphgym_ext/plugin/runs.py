@@ -27,6 +27,7 @@ from graphgym_ext.plugin.cohorts import (
 )
 from graphgym_ext.plugin.config.tree import Config
 from graphgym_ext.plugin.loader import load_corpus
+from graphgym_ext.plugin.models import foreign_parts
 from graphgym_ext.plugin.objective import check_split, objective
 from graphgym_ext.plugin.trained import load_trained
 from graphgym_ext.results.record import RunRecord, RunResult
@@ -54,7 +55,8 @@ def check_design(config: Config) -> None:
     check_split(corpus, split, objective(corpus).selection)
     model = ready_model(corpus, split, config["seed"], _CPU)
     if any(getattr(part, "limits_graph_size", False) for part in model.modules()):
-        engine.try_out(model, device_data(corpus, _CPU), split, cfg.train.batch_size)
+        data, trusted = device_data(corpus, _CPU), not foreign_parts(model)
+        engine.try_out(model, data, split, cfg.train.batch_size, trusted)
 
 
 def train_runs(

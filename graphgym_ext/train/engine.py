@@ -70,12 +70,16 @@ def has_lazy_weights(model: Module) -> bool:
 
 
 @torch.no_grad()
-def try_out(model: Module, data: DeviceData, split: Split, batch_size: int) -> bool:
+def try_out(
+    model: Module, data: DeviceData, split: Split, batch_size: int, trusted: bool = False
+) -> bool:
     """Runs a training pass that leaves no trace, except that lazy weights get their shapes.
 
-    Returns whether the model changed its input tensors in place.
+    Returns whether the model changed its input tensors in place. A ``trusted`` one never does, so
+    it gets them uncopied, which keeps sparse features sparse.
     """
-    attributes = copied(data.sample(split, batch_size))
+    attributes = data.sample(split, batch_size)
+    attributes = attributes if trusted else copied(attributes)
     model.to(data.device).train()
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
     tensors = [value for value in attributes.values() if isinstance(value, Tensor)]

@@ -254,3 +254,12 @@ def test_agmixup_trains_a_users_layer(train, curves, monkeypatch):
     [result] = train("nodes", gnn__layer_type="mine", agmixup__enable=True)
     assert result.record.status == "ok", result.record.error
     assert (curves(result)["train/aux_loss"] > 0).all()
+
+
+def test_agmixups_limit_counts_sparse_features_as_training_does(specs, monkeypatch):
+    # The neighbourhoods hold about 3,000 non-zero values, and ten times as many with the zeros.
+    monkeypatch.setattr("graphgym_ext.nn.agmixup.MAX_FEATURES", 10_000)
+    [spec] = specs("nodes", model__type="gcn", agmixup__enable=True)
+    check_design(spec.config)
+    [result] = train_runs([spec], "cpu")
+    assert result.record.status == "ok", result.record.error
