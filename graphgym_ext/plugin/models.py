@@ -26,8 +26,8 @@ def build_model(corpus: Corpus, seed: int) -> Module:
     if cfg.dataset.node_encoder and not x.is_floating_point():
         share.num_node_types = int(x[:, 0].max()) + 1
     if corpus.data.edge_attr is not None:
-        # The raw width, except for an encoder that needs none: its layers get the encoded width.
         share.num_edge_features = corpus.data.num_edge_features
+        # Layers get the encoded width, unless the encoder itself may read edge_dim as the raw one.
         encoded = cfg.dataset.edge_encoder and (
             cfg.dataset.edge_encoder_name == "LinearEdge"
             or not corpus.data.edge_attr.is_floating_point()

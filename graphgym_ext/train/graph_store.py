@@ -1,6 +1,7 @@
 """Many graphs on the device, and batches assembled there with no read by the host."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +60,11 @@ class GraphStore:
                 axis = _Axis(size.numpy(), size.to(device), start.to(device), int(start[-1]), {})
                 self.axes.append(axis)
             axis.attributes[name] = value.to(device)
-        # A GPU gains nothing from such short rows.
-        self.entries = row_entries(self.axes[0].attributes["x"]) if device.type == "cpu" else None
+
+    @cached_property
+    def entries(self) -> tuple[Tensor, Tensor] | None:
+        """The features as ``row_entries``, on a CPU. A GPU gains nothing from such short rows."""
+        return row_entries(self.axes[0].attributes["x"]) if self.device.type == "cpu" else None
 
     @property
     def mean_nodes(self) -> float:
