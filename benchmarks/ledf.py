@@ -13,9 +13,10 @@ from pathlib import Path
 from torch.profiler import profile
 
 from graphgym_ext.cli.options import add_overrides
-from graphgym_ext.grid.designs import Sampling, expand
-from graphgym_ext.plugin.config import Config, resolve
-from graphgym_ext.plugin.runs import RunSpec, check_design, train_runs
+from graphgym_ext.config.template import resolve
+from graphgym_ext.config.tree import Config
+from graphgym_ext.runner.runs import RunSpec, check_design, train_runs
+from graphgym_ext.study.designs import Sampling, expand
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 

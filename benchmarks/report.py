@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphgym_ext.plugin.config import resolve
+from graphgym_ext.config.template import resolve
 from graphgym_ext.results import Design, Plan, PlannedRun, ResultStore, RunRecord, RunResult
 
 CHOICES = {

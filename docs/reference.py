@@ -29,7 +29,7 @@ def code(names: Iterable[str]) -> str:
 
 def config_page() -> Iterator[str]:
     load_graphgym()
-    from graphgym_ext.plugin.config import reference, stock
+    from graphgym_ext.config import reference, stock
 
     yield "## Components"
     named = [row for row in reference.components() if row[0] in stock.REGISTRIES]

@@ -12,7 +12,7 @@ from types import ModuleType
 __version__ = "0.1.0"
 
 _GRAPHGYM = "torch_geometric.graphgym"
-_PLUGIN = "graphgym_ext.plugin"
+_REGISTRATION = "graphgym_ext.registration"
 
 
 class _RegisterAfterGraphGym:
@@ -35,13 +35,13 @@ class _RegisterAfterGraphGym:
         def execute_then_register(module: ModuleType) -> None:
             execute(module)
             sys.meta_path.remove(self)
-            importlib.import_module(_PLUGIN)
+            importlib.import_module(_REGISTRATION)
 
         spec.loader.exec_module = execute_then_register  # type: ignore[method-assign]
         return spec
 
 
 if _GRAPHGYM in sys.modules:
-    importlib.import_module(_PLUGIN)
+    importlib.import_module(_REGISTRATION)
 elif not any(type(finder).__module__ == __name__ for finder in sys.meta_path):
     sys.meta_path.insert(0, _RegisterAfterGraphGym())

@@ -9,10 +9,11 @@ import torch
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.graphgym import register
 
-from graphgym_ext.grid.designs import Sampling, expand, single
-from graphgym_ext.plugin.config import read_yaml, resolve
-from graphgym_ext.plugin.config.tree import flatten
-from graphgym_ext.plugin.runs import RunSpec, train_runs
+from graphgym_ext.config.reading import read_yaml
+from graphgym_ext.config.template import resolve
+from graphgym_ext.results.layout import flatten
+from graphgym_ext.runner.runs import RunSpec, train_runs
+from graphgym_ext.study.designs import Sampling, expand, single
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = [path for path in ROOT.glob("configs/**/*.yaml") if path.parent.name != "tables"]

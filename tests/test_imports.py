@@ -10,7 +10,9 @@ import pytest
 import graphgym_ext
 
 ROOT = Path(graphgym_ext.__file__).parent
-ORDER = "cli grid report plugin train results data transforms nn ops errors".split()  # noqa: SIM905
+WITH_GRAPHGYM = ["study", "analysis", "runner", "components", "compat", "config", "plugin"]
+ORDER = ["cli", *WITH_GRAPHGYM, "report", "train", "results", "data", "transforms", "nn", "ops"]
+MODULES = {"errors", "metrics", "terminal", "__version__"}
 
 
 def imports_of(package):
@@ -24,20 +26,18 @@ def imports_of(package):
 
 
 def test_every_package_has_a_place():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER[:-1])
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
 
 
-@pytest.mark.parametrize("package", ORDER[:-1])
+@pytest.mark.parametrize("package", ORDER)
 def test_a_package_imports_only_those_after_it(package):
     names = set(imports_of(package))
     ours = {name.split(".")[1] for name in names if name.startswith("graphgym_ext.")}
-    allowed = (
-        ["report", "results", "errors"] if package == "report" else ORDER[ORDER.index(package) :]
-    )
-    assert ours - {"__version__"} <= set(allowed)
+    allowed = ["report", "results"] if package == "report" else ORDER[ORDER.index(package) :]
+    assert ours - MODULES <= set(allowed)
     if package in ("report", "results"):
         assert not {name for name in names if name.startswith("torch")}
-    if package != "plugin":
+    if package not in WITH_GRAPHGYM:
         assert not {name for name in names if name.startswith("torch_geometric.graphgym")}
 
 
@@ -51,3 +51,9 @@ def test_a_package_imports_only_those_after_it(package):
 def test_light_imports(code, absent):
     check = f"{code}; import sys; assert {absent!r} not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("module", ["plugin.keys", "runner.loader", "components.dcc"])
+def test_whichever_module_comes_first_everything_is_registered(module):
+    check = "from torch_geometric.graphgym import cfg; cfg.ledf, cfg.dcc, cfg.model.budget"
+    subprocess.run([sys.executable, "-c", f"import graphgym_ext.{module}; {check}"], check=True)

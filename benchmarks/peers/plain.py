@@ -25,10 +25,12 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor
 
+from graphgym_ext.config.reading import read_yaml
+from graphgym_ext.config.template import resolve
+from graphgym_ext.config.tree import Config
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.nn import LEDF, DCCConv, SinkhornPooling
-from graphgym_ext.plugin.cohorts import RunSpec, corpus_and_split
-from graphgym_ext.plugin.config import Config, read_yaml, resolve
+from graphgym_ext.runner.loader import load_data
 
 
 def convolution(name: str, dim_in: int, dim_out: int, whole_graph: bool) -> nn.Module:
@@ -107,7 +109,7 @@ def whole_graph(network: Network, corpus: Corpus, device: str, compiled: bool) -
 
 
 def train(config: Config, device: str, compiled: bool) -> dict[str, Any]:
-    corpus, split = corpus_and_split(RunSpec("", config, config["seed"], 0))
+    corpus, split = load_data(config)
     torch.manual_seed(config["seed"])
     model = network = Network(config, corpus).to(device)
     if compiled:

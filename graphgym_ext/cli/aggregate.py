@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphgym_ext.cli.display import print_summary
+    from graphgym_ext.report.summary import print_summary
     from graphgym_ext.results import ResultStore
 
     print_summary(args.dir, ResultStore(args.dir).aggregate(args.metric))

@@ -23,9 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     load_graphgym(args.plugin)
-    from graphgym_ext.cli.display import plural
-    from graphgym_ext.plugin import budget
-    from graphgym_ext.plugin.config import to_yaml, without_defaults
+    from graphgym_ext.config.template import without_defaults
+    from graphgym_ext.results.layout import to_yaml
+    from graphgym_ext.runner import budget
+    from graphgym_ext.terminal import count
 
     study = options.read_study(args)
     changed = {"out_dir": str(study.folder), "name_tag": ""}
@@ -33,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
     folder = args.out_dir / study.name
     folder.mkdir(parents=True, exist_ok=True)
     for name, config in configs.items():
-        (folder / f"{name}.yaml").write_text(to_yaml(without_defaults(config)), encoding="utf-8")
-    print(f"Wrote {plural(len(configs), 'config')} to {folder}")
+        (folder / f"{name}.yaml").write_bytes(to_yaml(without_defaults(config)))
+    print(f"Wrote {count(len(configs), 'config')} to {folder}")
     if others := sum(path.stem not in configs for path in folder.glob("*.yaml")):
-        print(f"It also holds {plural(others, 'config')} from an earlier grid.")
+        print(f"It also holds {count(others, 'config')} from an earlier grid.")
     return 0

@@ -11,7 +11,7 @@ from graphgym_ext.cli.startup import load_graphgym
 from graphgym_ext.errors import InputError
 
 if TYPE_CHECKING:
-    from graphgym_ext.plugin.inspection import Findings
+    from graphgym_ext.analysis.charts import Findings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
     if not is_run and (inside := next(target.glob("**/run.json"), None)):
         raise InputError(f"{target} holds runs. Name one of them, such as {inside.parent}")
     load_graphgym(args.plugin)
-    from graphgym_ext.cli.display import print_table
     from graphgym_ext.report import save_charts
+    from graphgym_ext.terminal import print_table
 
     parts, out = _run(target, args) if is_run else _dataset(target, args)
     figures = {label: value for part, _ in parts for label, value in part.items()}
@@ -53,24 +53,29 @@ def run(args: argparse.Namespace) -> int:
     rows = [(k, f"{v:,}" if isinstance(v, int) else f"{v:.4f}") for k, v in figures.items()]
     print_table(["figure", "value"], rows, numbers=1)
     out = args.out or out
-    save_charts(charts, out, formats=("svg", "pdf"))
+    drawn, failure = save_charts(charts, out)
     (out / "figures.json").write_text(json.dumps(figures, indent=2) + "\n")
-    print(f"\nCharts in {out}: {', '.join(charts)}")
+    print(f"\nCharts in {out}: {', '.join(drawn)}. {failure}".strip(" "))
     return 0
 
 
 def _run(folder: Path, args: argparse.Namespace) -> tuple[list["Findings"], Path]:
-    from graphgym_ext.plugin.inspection import dataset, dcc, ledf, outputs
-    from graphgym_ext.plugin.runs import load_trained
+    from graphgym_ext.analysis import dataset, dcc, ledf, outputs
+    from graphgym_ext.analysis.trained import load_trained
 
     trained = load_trained(folder, args.opts)
     layers = [ledf.describe(trained), dcc.describe(trained, args.graph)]
-    return [dataset.describe(), outputs.describe(trained), *layers], folder / "inspect"
+    return [
+        dataset.describe(trained.config),
+        outputs.describe(trained),
+        *layers,
+    ], folder / "inspect"
 
 
 def _dataset(target: Path, args: argparse.Namespace) -> tuple[list["Findings"], Path]:
-    from graphgym_ext.plugin.config import activate, read_yaml, resolve
-    from graphgym_ext.plugin.inspection import dataset
+    from graphgym_ext.analysis import dataset
+    from graphgym_ext.config.reading import read_yaml
+    from graphgym_ext.config.template import resolve
 
     if args.config or target.suffix.lower() in (".yaml", ".yml"):
         mapping = read_yaml(target)
@@ -78,6 +83,5 @@ def _dataset(target: Path, args: argparse.Namespace) -> tuple[list["Findings"], 
         own = target.is_file() or (target / "nodes.csv").is_file()
         mapping = {"dataset": {"name": str(target), "format": "files" if own else "PyG"}}
     config = resolve(mapping, args.opts)
-    activate(config)
     name = re.sub(r"[^\w-]", "_", Path(config["dataset"]["name"]).name)
-    return [dataset.describe()], Path(config["out_dir"], "inspect", name)
+    return [dataset.describe(config)], Path(config["out_dir"], "inspect", name)

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphgym_ext.cli.display import print_table
+    from graphgym_ext.terminal import print_table
 
     if args.copy:
         if args.what != "configs" or args.text:
@@ -40,8 +40,8 @@ def _table(what: str, plugins: list[str]) -> tuple[list[str], list[tuple[str, ..
     if what == "configs":
         return ["file", "about"], [(name, _about(path)) for name, path in _configs().items()]
     load_graphgym(plugins)
+    from graphgym_ext.config import reference
     from graphgym_ext.data.catalogue import ENTRIES
-    from graphgym_ext.plugin.config import reference
 
     if what == "datasets":
         return ["dataset.name", "task", "source"], [

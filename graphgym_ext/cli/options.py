@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from graphgym_ext.errors import InputError
 
 if TYPE_CHECKING:
-    from graphgym_ext.grid.designs import Study
+    from graphgym_ext.study.designs import Grid
 
 
 def add_plugin(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +27,14 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("opts", nargs="*", metavar="key value", help="config keys to set")
 
 
+def add_config(parser: argparse.ArgumentParser, *flags: str, about: str) -> None:
+    parser.add_argument(*flags, dest="config", type=Path, required=True, metavar="YAML", help=about)
+
+
 def add_grid(parser: argparse.ArgumentParser) -> None:
     """Adds the options of GraphGym's ``configs_gen.py``, for :func:`read_study`."""
     add = parser.add_argument
-    add("--config", "--cfg", type=Path, required=True, metavar="YAML", help="the base config")
+    add_config(parser, "--config", "--cfg", about="the base config")
     add("--grid", type=Path, required=True, metavar="FILE", help="the grid file")
     sampling = parser.add_mutually_exclusive_group().add_argument
     sampling(
@@ -59,10 +63,10 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_study(args: argparse.Namespace) -> "Study":
+def read_study(args: argparse.Namespace) -> "Grid":
     """Returns the designs that the options of :func:`add_grid` describe."""
-    from graphgym_ext.grid.designs import Sampling, expand
-    from graphgym_ext.plugin.config import read_yaml
+    from graphgym_ext.config.reading import read_yaml
+    from graphgym_ext.study.designs import Sampling, expand
 
     if args.sample_num and args.sample != 0 and not args.sample_alias:
         raise InputError("--sample_num needs --sample_alias. For N random designs, use --sample N.")

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     load_graphgym(args.plugin)
-    from graphgym_ext.plugin.predict import predict, write_table
+    from graphgym_ext.analysis.predict import predict, write_table
 
     table, scores = predict(args.folder, args.opts, args.data, args.pairs)
     write_table(table, args.out)

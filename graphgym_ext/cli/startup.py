@@ -12,17 +12,17 @@ from collections.abc import Iterable
 _LIGHTNING = ("lightning", "pytorch_lightning")
 
 
-def load_graphgym(plugins: Iterable[str] = ()) -> None:
+def load_graphgym(names: Iterable[str] = ()) -> None:
     """Imports GraphGym with our components, then each ``--plugin``."""
     if "torch" not in sys.modules:
         # Workers are forked: thread pools and CUDA, once started, would be broken in them.
         os.environ.setdefault("OMP_NUM_THREADS", "1")
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         _import_quickly()
-    from graphgym_ext.plugin import user
+    from graphgym_ext.config import plugins
 
-    for name in plugins:
-        user.load(name)
+    for name in names:
+        plugins.load(name)
 
 
 def _import_quickly() -> None:
@@ -31,7 +31,7 @@ def _import_quickly() -> None:
     warnings.filterwarnings("ignore", "To use GraphGym, install")
     gc.disable()  # Imports make a million objects and no garbage.
     try:
-        importlib.import_module("graphgym_ext.plugin")
+        importlib.import_module("torch_geometric.graphgym")
     finally:
         gc.freeze()
         atexit.register(gc.unfreeze)

@@ -71,3 +71,11 @@ class Cache:
                     partial.replace(path)
         # Mapped, so that workers share one copy.
         return torch.load(path, weights_only=True, mmap=True)
+
+
+def remember(kept: dict[Any, T], most: int, key: Any, build: Callable[[], T]) -> T:
+    """Returns ``build()``, once for each of the ``most`` keys used last."""
+    kept[key] = kept.pop(key) if key in kept else build()
+    if len(kept) > most:
+        del kept[next(iter(kept))]
+    return kept[key]

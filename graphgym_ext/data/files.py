@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import xxhash
 from graphgym_ext.data.arrays import read_arrays
 from graphgym_ext.data.cache import Cache, digest
 from graphgym_ext.data.corpus import Corpus
-from graphgym_ext.data.text import ENCODINGS
+from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError
 
 MAX_TEXT_BYTES = 2**30
@@ -19,18 +19,6 @@ MAX_BYTES = 2**34
 
 _ROLES = ("nodes", "edges", "graphs")
 _TEXT, _ARRAYS = (".csv", ".tsv"), (".npz", ".pt")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The ``dataset`` keys that say how tables are read."""
-
-    task: str = "node"
-    regression: bool = False
-    ignore_columns: tuple[str, ...] = ()
-    category_columns: tuple[str, ...] = ()
-    missing_label: str = "auto"
-    encodings: tuple[str, ...] = ENCODINGS
 
 
 def locate(name: str, root: str = ".") -> Path:

@@ -11,8 +11,8 @@ from torch_geometric.utils import cumsum
 
 from graphgym_ext.data.columns import label_columns, read_features, read_labels
 from graphgym_ext.data.corpus import Corpus
-from graphgym_ext.data.files import Reading
 from graphgym_ext.data.table import Table, column_name, read_table
+from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError, suggest
 
 _REQUIRED = {"nodes": ("id",), "edges": ("source", "target"), "graphs": ("id",)}

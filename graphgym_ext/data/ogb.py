@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch_geometric.utils import to_undirected
 
+from graphgym_ext import metrics
 from graphgym_ext.data.arrays import allow_graphs
 from graphgym_ext.data.convert import from_pyg, parts_from_indices, with_pairs
 from graphgym_ext.data.corpus import Corpus
@@ -18,7 +19,6 @@ from graphgym_ext.data.links import sample_non_edges
 from graphgym_ext.errors import InputError, require
 
 _FAMILIES = {"ogbn": "Node", "ogbg": "Graph", "ogbl": "Link"}
-_METRICS = {"acc": "accuracy", "rocauc": "auc", "ap": "ap", "rmse": "rmse"}
 
 
 def import_ogb(module: str = "ogb") -> ModuleType:
@@ -56,7 +56,7 @@ def load_ogb(root: str, name: str, redo: bool = False) -> Corpus:
             ) from error
         split = dataset.get_edge_split() if family == "Link" else dataset.get_idx_split()
     train, val, test = (split[part] for part in ("train", "valid", "test"))
-    corpus = replace(from_pyg(dataset), metric=_METRICS.get(dataset.eval_metric, ""))
+    corpus = replace(from_pyg(dataset), metric=metrics.FROM_OGB.get(dataset.eval_metric, ""))
     if family == "Link":
         return _with_links(corpus, train, [val, test])
     if name == "ogbn-arxiv":

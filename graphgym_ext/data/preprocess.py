@@ -13,21 +13,24 @@ from graphgym_ext.errors import InputError
 
 
 @dataclass(frozen=True)
+class Step:
+    """A transform, and the attribute of its result that is kept, or that replaces the graph."""
+
+    transform: BaseTransform
+    attribute: str
+    replaces_graph: bool = False
+
+
+@dataclass(frozen=True)
 class Steps:
     """Preprocessing, in the order in which it runs. The ``repr`` names every setting.
 
-    Attributes:
-        rewire: Its ``edge_index_rewired`` replaces the graph.
-        second_graph: Its ``edge_index_rewired`` is kept beside the graph.
-        encoding: Adds ``pestat_RWSE``.
-        categorical: For ``x`` and ``edge_attr``, whether an encoder looks the values up (True) or
-            a layer multiplies them (False). Others keep their type.
+    ``categorical`` says, for ``x`` and ``edge_attr``, whether an encoder looks the values up (True)
+    or a layer multiplies them (False). Others keep their type.
     """
 
     undirected: bool = False
-    rewire: BaseTransform | None = None
-    second_graph: BaseTransform | None = None
-    encoding: BaseTransform | None = None
+    transforms: tuple[Step, ...] = ()
     remove_features: bool = False
     normalize: bool = False
     categorical: tuple[tuple[str, bool], ...] = ()
@@ -52,14 +55,12 @@ def shape_graph(corpus: Corpus, steps: Steps, cache: Cache) -> Corpus:
         corpus = _with_edges(
             corpus, torch.stack([codes // corpus.num_nodes, codes % corpus.num_nodes])
         )
-    if steps.rewire is not None:
-        corpus = _with_edges(corpus, run(steps.rewire, "edge_index_rewired"))
-    for transform, key in (
-        (steps.second_graph, "edge_index_rewired"),
-        (steps.encoding, "pestat_RWSE"),
-    ):
-        if transform is not None:
-            corpus = corpus.with_values(**{key: run(transform, key)})
+    for step in sorted(steps.transforms, key=lambda step: not step.replaces_graph):
+        value = run(step.transform, step.attribute)
+        if step.replaces_graph:
+            corpus = _with_edges(corpus, value)
+        else:
+            corpus = corpus.with_values(**{step.attribute: value})
     return corpus
 
 

@@ -11,23 +11,11 @@ from torch import Tensor
 from graphgym_ext.data.corpus import PARTS, Corpus
 from graphgym_ext.errors import InputError, suggest
 
-MODES = ("standard", "random", "per-class", "ledf", "cv-stratifiedkfold-K", "cv-kfold-K")
+MODES = ("standard", "random", "per-class", "cv-stratifiedkfold-K", "cv-kfold-K")
 FOLD_SEED = 123
 
-# Table 3 of the LEDF-GNN paper. Its other datasets use their own splits, which have its sizes.
-LEDF_SIZES = {
-    "ACM": (60, 600, 1200),
-    "CS": (300, 500, 1000),
-    "Arxiv2023": (27718, 9239, 9239),
-    "MNIST": (200, 300, 1500),
-    "BlogCatalog": (120, 500, 1000),
-    "Texas": (10, 50, 100),
-    "Wisconsin": (10, 50, 100),
-    "Cornell": (10, 50, 100),
-    "Chameleon": (114, 500, 1000),
-    "Squirrel": (260, 500, 1000),
-}
-LEDF_OWN = ("Cora", "CiteSeer", "PubMed", "ogbn-arxiv")
+# Split modes that follow a paper: for each dataset its three sizes, or None for its own split.
+PROTOCOLS: dict[str, dict[str, tuple[int, int, int] | None]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +50,9 @@ class SplitRule:
     test_size: int = 1000
 
     def __post_init__(self) -> None:
-        if self.folds is None and self.mode not in MODES[:4]:
-            raise InputError(f"dataset.split_mode is {self.mode!r}. {suggest(self.mode, MODES)}")
+        if self.folds is None and self.mode not in (*MODES[:3], *PROTOCOLS):
+            hint = suggest(self.mode, [*MODES, *PROTOCOLS])
+            raise InputError(f"dataset.split_mode is {self.mode!r}. {hint}")
         if self.folds is not None and self.folds < 3:
             raise InputError("dataset.split_mode needs 3 or more folds: train, validate and test.")
         if self.folds is not None and self.index >= self.folds:
@@ -103,7 +92,7 @@ def split_graphs(corpus: Corpus, rule: SplitRule, seed: int, repeat: int) -> Spl
 
 
 def uses_own(corpus: Corpus, rule: SplitRule) -> bool:
-    paper = rule.mode == "ledf" and corpus.name in LEDF_OWN
+    paper = PROTOCOLS.get(rule.mode, {}).get(corpus.name, ()) is None
     return corpus.parts is not None and (rule.mode == "standard" or paper)
 
 
@@ -119,10 +108,11 @@ def split_items(corpus: Corpus, y: Tensor, rule: SplitRule, seed: int, repeat: i
     scheme, tested = "resampled", True
     if rule.folds is not None:
         scheme, chosen = "kfold", _folds(labels, rule, index)
-    elif rule.mode in ("per-class", "ledf"):
+    elif rule.mode in ("per-class", *PROTOCOLS):
         if y.is_floating_point():
             raise InputError(f"dataset.split_mode: {rule.mode} needs one class for each item.")
-        chosen = _ledf(corpus.name, labels, rng) if rule.mode == "ledf" else _few(labels, rule, rng)
+        paper = rule.mode in PROTOCOLS
+        chosen = _sized(corpus.name, rule.mode, labels, rng) if paper else _few(labels, rule, rng)
     else:
         tested = sum(rule.ratios[2:]) > 0
         sizes = _sizes(len(labels), rule.ratios)
@@ -211,11 +201,13 @@ def _few(labels: np.ndarray, rule: SplitRule, rng: np.random.RandomState) -> lis
     return [np.flatnonzero(train), *_cut(rest, [val, test])]
 
 
-def _ledf(name: str, labels: np.ndarray, rng: np.random.RandomState) -> list[np.ndarray]:
-    if name not in LEDF_SIZES:
-        known = ", ".join([*LEDF_OWN, *LEDF_SIZES])
-        raise InputError(f"dataset.split_mode: ledf has no sizes for {name}, only for {known}.")
-    train, val, test = LEDF_SIZES[name]
+def _sized(
+    name: str, mode: str, labels: np.ndarray, rng: np.random.RandomState
+) -> list[np.ndarray]:
+    if not (sizes := PROTOCOLS[mode].get(name)):
+        known = ", ".join(PROTOCOLS[mode])
+        raise InputError(f"dataset.split_mode: {mode} has no sizes for {name}, only for {known}.")
+    train, val, test = sizes
     if 2 * train > len(labels):
         return _stratified(labels, [train, val, test], rng)
     # Classes take turns, so that their shares are as even as their sizes allow.

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphgym_ext import metrics
 from graphgym_ext.data.cache import digest
 from graphgym_ext.data.convert import degree_features
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.errors import InputError
 
 MAX_CLASSES = 10_000
-
-_METRICS = {"multiclass": "accuracy", "binary": "accuracy", "multilabel": "ap", "regression": "mae"}
 
 
 def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
@@ -26,9 +25,11 @@ def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
             raise InputError("The dataset's own splits do not have one entry for each label.")
         y, kind, names = _encode(corpus.data[key], task_type, corpus.class_names)
         official = (
-            corpus.metric if (corpus.metric in ("mae", "rmse")) == (kind == "regression") else ""
+            corpus.metric if (corpus.metric in metrics.ERRORS) == (kind == "regression") else ""
         )
-        default = "auc" if corpus.task == "link_pred" and kind == "binary" else _METRICS[kind]
+        default = (
+            "auc" if corpus.task == "link_pred" and kind == "binary" else metrics.DEFAULT[kind]
+        )
         corpus = corpus.with_values(**{key: y})
         corpus = replace(corpus, kind=kind, class_names=names, metric=official or default)
     elif task_type in ("regression", "classification_multilabel"):

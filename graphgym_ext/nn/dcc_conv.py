@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Identity, Module
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset
 
@@ -24,9 +24,9 @@ class DCCDetails(NamedTuple):
 class DualLevelFusion(Module):
     """All of :class:`DCCConv` but its convolution. Options go to :class:`PrototypeEncoder`."""
 
-    def __init__(self, channels: int, **options: Any) -> None:
+    def __init__(self, channels: int, *options: Any) -> None:
         super().__init__()
-        self.encoder = PrototypeEncoder(channels, **options)
+        self.encoder = PrototypeEncoder(channels, *options)
         self.gate = Linear(2 * channels, channels, bias_initializer="zeros")
 
     def reset_parameters(self) -> None:
@@ -74,6 +74,7 @@ class DCCConv(Module):
         interaction: ``"attention"``, ``"adjacency"`` for a GCN step on
             :math:`\mathbf{S}^\top \mathbf{A S}`, or ``"none"`` for ``conv`` alone.
             (default: ``"attention"``)
+        project: Maps an input of another width to ``channels`` first. (default: ``None``)
 
     Shapes:
         - **input:** node features :math:`(N, F)`, edge indices :math:`(2, E)`,
@@ -93,27 +94,20 @@ class DCCConv(Module):
         aggregate: str = "sum",
         assignment: str = "sinkhorn",
         interaction: str = "attention",
+        project: Module | None = None,
     ) -> None:
         super().__init__()
         check_choice("interaction", interaction, (*INTERACTIONS, "none"))
         self.channels = channels
         self.num_prototypes = num_prototypes
+        self.project = project or Identity()
         self.conv = conv
-        self.fusion: DualLevelFusion | None = None
-        if interaction != "none":
-            self.fusion = DualLevelFusion(
-                channels,
-                num_prototypes=num_prototypes,
-                temperature=temperature,
-                iterations=iterations,
-                tau=tau,
-                heads=heads,
-                aggregate=aggregate,
-                assignment=assignment,
-                interaction=interaction,
-            )
+        options = (num_prototypes, temperature, iterations, tau, heads, aggregate, assignment)
+        high_level = interaction != "none"
+        self.fusion = DualLevelFusion(channels, *options, interaction) if high_level else None
 
     def reset_parameters(self) -> None:
+        reset(self.project)
         reset(self.conv)
         if self.fusion is not None:
             self.fusion.reset_parameters()
@@ -127,6 +121,7 @@ class DCCConv(Module):
         num_graphs: int | None = None,
         return_details: bool = False,
     ) -> Tensor | tuple[Tensor, DCCDetails]:
+        x = self.project(x)
         local = self.conv(x, edge_index, **({} if edge_attr is None else {"edge_attr": edge_attr}))
         if local.shape != (x.size(0), self.channels):
             raise ValueError(f"'conv' must give {self.channels} channels, got {local.size(-1)}")

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
+from graphgym_ext.ops.convolution import plus
+from graphgym_ext.ops.private import tree_map_only
 from graphgym_ext.ops.sparse import SparseMatrix
 
 # Past these, a dense product is about as fast.
@@ -101,5 +102,4 @@ def _wrap(original: Tensor, matrix: SparseMatrix, edited: bool) -> SparseFeature
 
 
 def _linear(matrix: SparseMatrix, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    out = matrix @ weight.t()
-    return out if bias is None else out + bias
+    return plus(matrix @ weight.t(), bias)

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops import private
+
 
 def segment_sum(x: Tensor, index: Tensor, size: int) -> Tensor:
     """Adds each row of ``[N, ...]`` features to row ``index[i]`` of a ``[size, ...]`` result."""
     out = x.new_zeros(size, *x.shape[1:])
-    if torch.compiler.is_compiling() or not torch._C._functorch.is_batchedtensor(index):
+    if torch.compiler.is_compiling() or not private.is_vmapped(index):
         return out.index_add(0, index, x)
     # With an index for each run, vmap would call index_add once a run.
     return out.scatter_add(0, _like(index, x), x)

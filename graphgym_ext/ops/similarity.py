@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from graphgym_ext.ops import private
+
 Similarity = Literal["lsc", "cosine"]
 
 _FAN = 16  # Candidates screened together by their best score.
@@ -115,7 +117,7 @@ def _exact_type(largest_entry: int, largest_sum: int, device: torch.device) -> t
     if largest_entry > 127 or largest_sum >= 2**24:
         return torch.float64
     # Without these instructions a CPU multiplies bytes in a slow loop.
-    quick = device.type == "cuda" or (device.type == "cpu" and torch.cpu._is_vnni_supported())
+    quick = device.type == "cuda" or (device.type == "cpu" and private.multiplies_bytes())
     return torch.int8 if quick else torch.float32
 
 
@@ -160,7 +162,7 @@ def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
     rows = -n % max(_FAN**depth, _ROWS)
     left, right = (pad(side, (0, -side.size(1) % 8, 0, rows)) for side in (left, right))
     whole = left.dtype == torch.int8
-    multiply = torch._int_mm if whole else torch.mm
+    multiply = private.int8_product if whole else torch.mm
     dtype = torch.int32 if whole else left.dtype
     if squares is not None:
         squares, dtype = pad(squares, (0, rows), value=1)[:, None], torch.float64

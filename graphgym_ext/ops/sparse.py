@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops import private
+
 Norm = Literal["sum", "mean", "gcn", "gcn_out"]
 
 
@@ -160,7 +162,7 @@ class _Product(torch.autograd.Function):
         grad_value = None
         if x is not None:
             # Each entry's product of grad[row] and x[col], with no row copied for each entry.
-            grad_value = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            grad_value = private.sampled_product(
                 grad.contiguous(), x.contiguous(), col.contiguous(), start_t, row.contiguous(), 0
             )
         return grad_x, grad_value, *[None] * 8

@@ -1,15 +1,17 @@
 """What a layer can ask of the batch that it is given, under our loop or GraphGym's."""
 
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
 from graphgym_ext.ops.sparse import Norm, SparseMatrix, adjacency
-from graphgym_ext.train.channel import Channel
+from graphgym_ext.train.forward import Channel
 
 T = TypeVar("T")
+NO_EDGE_FEATURES = "This model reads edge features, but the dataset has none."
 
 
 def cached(batch: Data, key: Hashable, build: Callable[[], T]) -> T:
@@ -58,3 +60,23 @@ def log_value(batch: Data, name: str, value: Tensor) -> None:
     """Logs a scalar, or the mean of one value a graph, with the epoch's training statistics."""
     if has_channel(batch):
         batch.channel.logs[name] = value.detach()
+
+
+def with_loss(batch: Data, x: Tensor, loss: Tensor) -> Tensor:
+    """Adds the mean of ``loss`` to whatever any loop minimises through ``x``, and returns ``x``."""
+    if has_channel(batch):
+        add_loss(batch, loss)
+        return x
+    # GraphGym's losses see only (pred, true), so the term joins when the gradient reaches x.
+    return _AttachLoss.apply(x, loss.mean())
+
+
+class _AttachLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, loss: Tensor) -> Tensor:
+        ctx.save_for_backward(loss)
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        return grad, torch.ones_like(ctx.saved_tensors[0])

@@ -15,6 +15,7 @@ class Key:
     """A config key. Its type is its default's; ``low`` and ``high`` are inclusive.
 
     A key that GraphGym or another plugin already has keeps that default, unless ``override``.
+    Runs that differ only in a ``dropout`` key, the rate of an ``nn.Dropout``, can be stacked.
     """
 
     name: str
@@ -24,12 +25,14 @@ class Key:
     low: float | None = None
     high: float | None = None
     override: bool = False
+    dropout: bool = False
 
 
 Rule = Callable[[CfgNode], None]
 
 KEYS: dict[str, Key] = {}
 RULES: list[Rule] = []
+STOCK_RULES: list[Rule] = []  # Run when GraphGym's own script loads its data.
 
 
 def declare(*keys: Key) -> None:

@@ -6,8 +6,12 @@ from typing import Any
 from torch.nn import Module
 from torch_geometric.graphgym import register
 
+from graphgym_ext.data.preprocess import Step
+
 # Applied in order to each network that our commands build.
 WRAPPERS: list[Callable[[Module], Module]] = []
+# Each gives the preprocessing that its component needs under a config, if any.
+TRANSFORMS: list[Callable[[dict[str, Any]], Step | None]] = []
 
 _claimed: set[tuple[int, str]] = set()
 _register_base = register.register_base

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr
-from statsmodels.stats.multitest import multipletests
 
 from graphgym_ext.report.study import Problem, Study, mean, mean_by
 from graphgym_ext.results.uncertainty import standard_error
@@ -69,10 +68,16 @@ def compare(study: Study, baseline: Mapping[str, object] | None = None) -> list[
                     comparisons += _compare(problem, choice, value, base)
     tested = [comparison for comparison in comparisons if not math.isnan(comparison.p)]
     if tested:
-        corrected = multipletests([comparison.p for comparison in tested], method="holm")[1]
+        corrected = holm(np.array([comparison.p for comparison in tested]))
         for comparison, p in zip(tested, corrected, strict=True):
             comparison.p_holm = p
     return comparisons
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    """Holm's step-down correction."""
+    order = p.argsort()
+    return np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)[order.argsort()]
 
 
 def p_value(differences: np.ndarray, overlap: float, tie: float) -> float:

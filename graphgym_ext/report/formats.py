@@ -6,7 +6,7 @@ from functools import lru_cache
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from graphgym_ext.report.tables import Cell, Table
-from graphgym_ext.results import files
+from graphgym_ext.results import layout
 
 # After a row's end, [ and * would be read as arguments of \\. The others form ligatures or change.
 _CHARACTERS = {"[": "{[}", "*": "{*}", "-": "{-}", "`": "{`}", "|": r"\textbar{}", "−": "$-$"}
@@ -74,4 +74,4 @@ def to_markdown(table: Table) -> bytes:
 
 
 def to_csv(table: Table) -> bytes:
-    return files.to_csv(table.records)
+    return layout.to_csv(table.records)

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from graphgym_ext import metrics
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.results import leaderboard, uncertainty
+from graphgym_ext.results.problems import choice_aliases
 from graphgym_ext.results.read import StoredDesign, read_folder
 from graphgym_ext.results.table import to_frame
-from graphgym_ext.results.tasks import choice_aliases
 
 UNSET = "default"  # The value of a choice in a sub-grid that does not sweep it.
-_FRACTIONS = ("accuracy", "auc", "ap", "f1", "precision", "recall")
 
 
 def mean(values: np.ndarray, axis: int = -1) -> np.ndarray:
@@ -218,7 +218,7 @@ def _problem(
     unit = np.zeros(columns.max() + 1, int)
     unit[columns] = ok["unit"].factorize()[0]
 
-    scale = 100 if first["metric"] in _FRACTIONS else 1
+    scale = 100 if first["metric"] in metrics.METRICS.keys() - metrics.ERRORS else 1
     tested = bool(ok["test"].notna().any())
     val, test = np.full((2, len(designs), len(unit)), np.nan)
     val[rows, columns] = ok["val"] * scale

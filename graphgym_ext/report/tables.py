@@ -11,6 +11,7 @@ from graphgym_ext.report.comparisons import Comparison
 from graphgym_ext.report.methods import Method, chosen_on_test
 from graphgym_ext.report.study import Problem, Study, mean
 from graphgym_ext.results.stock import FINAL_WEIGHTS
+from graphgym_ext.terminal import count
 
 NOTHING = "–"
 
@@ -61,10 +62,6 @@ def interval(value: float, half_width: float, digits: int, sign: str = "") -> st
 
 def probability(p: float) -> str:
     return NOTHING if math.isnan(p) else f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def paper_table(

@@ -11,11 +11,11 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.report import findings, formats, page, tables
 from graphgym_ext.report.charts import detail, overview
 from graphgym_ext.report.charts.parts import Figure
-from graphgym_ext.report.charts.render import save_svg, to_svg
+from graphgym_ext.report.charts.render import save_charts
 from graphgym_ext.report.comparisons import compare
 from graphgym_ext.report.methods import find_methods
 from graphgym_ext.report.study import Study
-from graphgym_ext.results import files
+from graphgym_ext.results import layout
 from graphgym_ext.results.stock import FINAL_WEIGHTS
 
 
@@ -70,10 +70,13 @@ def write_report(
         sections.append((problem, tables.leaderboard_table(study, problem), list(own)))
         figures |= own
 
-    svgs = {name: to_svg(figure.spec) for name, figure in figures.items()}
+    root = Path(folder if out is None else out)
+    drawings = root / "report" / "figures"
+    names, failure = save_charts({name: f.spec for name, f in figures.items()}, drawings)
+    svgs = {name: (drawings / f"{name}.svg").read_text("utf-8") for name in names}
     content = page.render(
         study,
-        warnings=findings.warnings(study),
+        warnings=findings.warnings(study) + [failure] * bool(failure),
         findings=findings.findings(comparisons),
         scope=findings.scope(study),
         best=findings.best_designs(study),
@@ -83,9 +86,8 @@ def write_report(
         trouble=tables.trouble_table(study),
         tests=sum(not math.isnan(comparison.p) for comparison in comparisons),
     )
-    root = Path(folder if out is None else out)
     _write_files(root / "report", study, saved, svgs)
-    files.write_atomic(root / "report.html", content)
+    layout.write_atomic(root / "report.html", content)
     return root / "report.html"
 
 
@@ -93,7 +95,7 @@ def _write_files(
     folder: Path, study: Study, saved: dict[str, tables.Table], svgs: dict[str, str]
 ) -> None:
     """Writes the figures and tables, and removes those that only an earlier report had."""
-    contents = {"leaderboard.csv": files.to_csv(study.board.to_dict("records"))}
+    contents = {"leaderboard.csv": layout.to_csv(study.board.to_dict("records"))}
     for name, table in saved.items():
         contents[f"{name}.tex"] = formats.to_latex(table, name)
         contents[f"{name}.md"] = formats.to_markdown(table)
@@ -101,14 +103,13 @@ def _write_files(
     (folder / "tables").mkdir(parents=True, exist_ok=True)
     written = [folder / "tables" / name for name in contents]
     for path, content in zip(written, contents.values(), strict=True):
-        files.write_atomic(path, content)
-    for name, svg in svgs.items():
-        written += save_svg(svg, folder / "figures", name, ("pdf", "svg"))
+        layout.write_atomic(path, content)
+    written += [folder / "figures" / f"{name}.{end}" for name in svgs for end in ("pdf", "svg")]
 
-    index = folder / "files.json"
+    index = folder / "layout.json"
     names = [path.relative_to(folder).as_posix() for path in written]
     stale = set(orjson.loads(index.read_bytes())) - set(names) if index.exists() else set()
     for path in folder.glob("*/*"):
         if path.relative_to(folder).as_posix() in stale:
             path.unlink(missing_ok=True)
-    files.write_atomic(index, files.to_json(names))
+    layout.write_atomic(index, layout.to_json(names))

@@ -4,12 +4,11 @@ Importing this package loads neither torch nor pandas.
 """
 
 from graphgym_ext.results.plan import Design, Plan, PlannedRun
-from graphgym_ext.results.record import FORMAT_VERSION, RunRecord, RunResult
+from graphgym_ext.results.record import RunRecord, RunResult
 from graphgym_ext.results.store import ResultStore
 from graphgym_ext.results.table import leaderboard, load
 
 __all__ = [
-    "FORMAT_VERSION",
     "Design",
     "Plan",
     "PlannedRun",

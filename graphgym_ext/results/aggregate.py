@@ -1,20 +1,23 @@
 """GraphGym's summaries of each design and of the grid, with the test split included."""
 
+import io
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import orjson
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
-from graphgym_ext.results import files
+from graphgym_ext.results import layout
 from graphgym_ext.results.curves import Curves
-from graphgym_ext.results.files import Row
+from graphgym_ext.results.layout import Row
 from graphgym_ext.results.read import StoredDesign, read_folder
 from graphgym_ext.results.table import run_rows
-from graphgym_ext.results.tensorboard import write_events
 
 _NOT_IN_TABLES = ("lr", "lr_std", "eta", "eta_std", "params_std")
-_TABLES = [split + kind for split in files.SPLITS for kind in ("", "_best", "_bestepoch")]
+_TABLES = [split + kind for split in layout.SPLITS for kind in ("", "_best", "_bestepoch")]
 
 
 def aggregate(root: Path, metric: str) -> Counter[str]:
@@ -25,7 +28,7 @@ def aggregate(root: Path, metric: str) -> Counter[str]:
         for name, row in _design_rows(stored).items():
             tables[name].append((stored.design.aliases, row | counts))
 
-    (root / files.AGG).mkdir(exist_ok=True)
+    (root / layout.AGG).mkdir(exist_ok=True)
     aliases = dict.fromkeys(alias for stored in designs for alias in stored.design.aliases)
     for name in filter(tables.get, _TABLES):
         rows = [
@@ -34,18 +37,18 @@ def aggregate(root: Path, metric: str) -> Counter[str]:
             | {f"measured_{k}" if k in aliases else k: v for k, v in row.items()}
             for choices, row in tables[name]
         ]
-        files.write_atomic(root / files.AGG / f"{name}.csv", files.to_csv(rows))
-    files.write_atomic(root / files.AGG / "runs.csv", files.to_csv(run_rows(designs)))
+        layout.write_atomic(root / layout.AGG / f"{name}.csv", layout.to_csv(rows))
+    layout.write_atomic(root / layout.AGG / "runs.csv", layout.to_csv(run_rows(designs)))
     return Counter(record.status for stored in designs for record in stored.records)
 
 
 def _design_rows(stored: StoredDesign) -> dict[str, Row]:
     """The design's row in each table. Summaries that are up to date are not made again."""
-    config, summary = stored.design.config, stored.folder / files.AGG / "summary.json"
+    config, summary = stored.design.config, stored.folder / layout.AGG / "summary.json"
     if not stored.stock and any(record.status != "missing" for record in stored.records):
-        dump, path = files.to_yaml(config), stored.folder / files.CONFIG
+        dump, path = layout.to_yaml(config), stored.folder / layout.CONFIG
         if not path.exists() or path.read_bytes() != dump:
-            files.write_atomic(path, dump)
+            layout.write_atomic(path, dump)
     if not stored.ok:
         return {}
     settings = [config.get(key) for key in ("round", "tensorboard_agg", "tensorboard_each_run")]
@@ -55,7 +58,7 @@ def _design_rows(stored: StoredDesign) -> dict[str, Row]:
         if known["source"] == source:
             return known["rows"]
     rows = _summarise(stored)
-    files.write_atomic(summary, files.to_json({"source": source, "rows": rows}))
+    layout.write_atomic(summary, layout.to_json({"source": source, "rows": rows}))
     return rows
 
 
@@ -63,12 +66,12 @@ def _summarise(stored: StoredDesign) -> dict[str, Row]:
     """Writes ``agg/<split>/`` from the runs that ended well. Validation chooses every epoch."""
     config, runs = stored.design.config, stored.ok
     digits = config.get("round", 4)
-    logs = {split: [stored.stats(run, split) for run in runs] for split in files.SPLITS}
+    logs = {split: [stored.stats(run, split) for run in runs] for split in layout.SPLITS}
     splits = {split: Curves.of(rows) for split, rows in logs.items() if all(rows)}
     best_epochs = np.array([run.best_epoch for run in runs])
     peak = _peak(splits["val"], str(runs[0].metric), runs[0].higher_is_better)
 
-    (stored.folder / files.AGG).mkdir(exist_ok=True)
+    (stored.folder / layout.AGG).mkdir(exist_ok=True)
     tables = {}
     for split, curves in splits.items():
         keys = [name for key in curves.keys for name in (key, f"{key}_std")]
@@ -79,11 +82,11 @@ def _summarise(stored: StoredDesign) -> dict[str, Row]:
         epochs = np.maximum(list(chosen.values()), curves.epochs[0]).mean(1).round().astype(int)
         rows = dict(zip(chosen, _rows(epochs, keys, values), strict=True))
 
-        folder = stored.folder / files.AGG / split
+        folder = stored.folder / layout.AGG / split
         folder.mkdir(exist_ok=True)
-        by_epoch = files.to_json_lines(_rows(curves.epochs, keys, averaged))
-        files.write_atomic(folder / files.STATS, by_epoch)
-        files.write_atomic(folder / "best.json", files.to_json(rows["_best"]))
+        by_epoch = layout.to_json_lines(_rows(curves.epochs, keys, averaged))
+        layout.write_atomic(folder / layout.STATS, by_epoch)
+        layout.write_atomic(folder / "best.json", layout.to_json(rows["_best"]))
         if config.get("tensorboard_agg") and not stored.stock:
             write_events(folder, curves.epochs, keys, averaged)
         if config.get("tensorboard_each_run") and not stored.stock:
@@ -113,3 +116,16 @@ def _rows(epochs: np.ndarray, keys: list[str], values: np.ndarray) -> list[Row]:
         dict(zip(names, (epoch, *row), strict=True))
         for epoch, row in zip(epochs.tolist(), values.tolist(), strict=True)
     ]
+
+
+def write_events(folder: Path, steps: np.ndarray, tags: list[str], values: np.ndarray) -> None:
+    """Writes ``values`` [steps, tags] as TensorBoard scalars, with one event a step."""
+    content, now = io.BytesIO(), time.time()
+    writer = RecordWriter(content)
+    writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+    for step, row in zip(steps.tolist(), values.tolist(), strict=True):
+        scalars = [{"tag": t, "simple_value": v} for t, v in zip(tags, row, strict=True)]
+        writer.write(
+            Event(wall_time=now, step=step, summary={"value": scalars}).SerializeToString()
+        )
+    layout.write_atomic(folder / "events.out.tfevents.graphgym-ext", content.getvalue())

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from graphgym_ext.results.files import Row
+from graphgym_ext.results.layout import Row
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.results.files import AGG, SCRATCH, SUPERSEDED, check_version, to_json
+from graphgym_ext.results.layout import AGG, SCRATCH, SUPERSEDED, check_version, to_json
 from graphgym_ext.results.record import FORMAT_VERSION
 
 

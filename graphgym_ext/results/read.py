@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.results import files, stock
+from graphgym_ext.results import layout, stock
 from graphgym_ext.results.plan import Design, Plan
 from graphgym_ext.results.record import RunRecord
 
@@ -27,7 +27,7 @@ class StoredDesign:
         return [record for record in self.records if record.status == "ok"]
 
     @cached_property
-    def values(self) -> files.Row:
+    def values(self) -> layout.Row:
         """Its value for each alias. Those that only other sub-grids sweep come from its config."""
         values = dict(self.design.aliases)
         for alias in self.plan.keys.keys() - values.keys():
@@ -37,9 +37,9 @@ class StoredDesign:
                 values[alias] = settings[name]
         return values
 
-    def stats(self, record: RunRecord, split: str) -> list[files.Row]:
+    def stats(self, record: RunRecord, split: str) -> list[layout.Row]:
         """One run's rows for a split, by epoch."""
-        path = self.folder / str(record.seed) / split / files.STATS
+        path = self.folder / str(record.seed) / split / layout.STATS
         if self.stock:
             return stock.read_stats(path)
         if not path.exists():
@@ -59,21 +59,21 @@ def read_folder(root: Path, metric: str = "auto") -> list[StoredDesign]:
     designs = _read_one(root, metric) or _read_many(root, metric)
     if not designs:
         raise InputError(
-            f"{root} holds no results: neither a {files.PLAN} nor GraphGym's numbered run folders."
+            f"{root} holds no results: neither a {layout.PLAN} nor GraphGym's numbered run folders."
         )
     _name_datasets_alike(designs)
     return designs
 
 
 def _read_one(root: Path, metric: str) -> list[StoredDesign]:
-    if (root / files.PLAN).exists():
-        plan = Plan.read(root / files.PLAN)
+    if (root / layout.PLAN).exists():
+        plan = Plan.read(root / layout.PLAN)
         return [_read_planned(d, plan.folder(root, d), plan) for d in plan.designs]
-    folders = files.run_folders(root)
+    folders = layout.run_folders(root)
     if not folders:
         return []
     name = root.resolve().name
-    records = [record for record in map(files.read_record, folders) if record]
+    records = [record for record in map(layout.read_record, folders) if record]
     if records:  # One design of a grid.
         return [StoredDesign(Design(name, {}, records[0].config, []), root, records)]
     config = stock.read_config(root)
@@ -84,7 +84,7 @@ def _read_one(root: Path, metric: str) -> list[StoredDesign]:
 def _read_many(root: Path, metric: str) -> list[StoredDesign]:
     """Reads a folder of single designs, whose aliases are known only from their names."""
     designs = []
-    for folder in files.subfolders(root):
+    for folder in layout.subfolders(root):
         for stored in _read_one(folder, metric):
             if stored.folder != folder:
                 raise InputError(f"{root} holds whole grids. Name one of them, such as {folder}.")
@@ -100,7 +100,7 @@ def _read_many(root: Path, metric: str) -> list[StoredDesign]:
 def _read_planned(design: Design, folder: Path, plan: Plan) -> StoredDesign:
     records = []
     for run in design.runs:
-        record = files.read_record(folder / str(run.seed))
+        record = layout.read_record(folder / str(run.seed))
         if record is None or record.id != run.id:
             record = RunRecord(run.id, run.seed, run.repeat, _dataset(design), "missing", {})
         record.config, record.repeat = design.config, run.repeat

@@ -9,12 +9,12 @@ from typing import Any
 
 import yaml
 
+from graphgym_ext import metrics
 from graphgym_ext.errors import InputError, suggest
-from graphgym_ext.results.files import CONFIG, SPLITS, STATS, Row
+from graphgym_ext.results.layout import CONFIG, SPLITS, STATS, Row
 from graphgym_ext.results.record import RunRecord
 
 FINAL_WEIGHTS = "stock, tested on the final weights"
-_ERRORS = ("loss", "mae", "mse", "rmse")
 
 
 def parse_name(name: str) -> tuple[str, dict[str, Any]]:
@@ -67,7 +67,7 @@ def read_run(folder: Path, config: Row, metric: str, repeat: int) -> RunRecord:
         return record
 
     name = record.metric = _choose_metric(val[0], metric, config, folder)
-    record.higher_is_better = name not in _ERRORS and config.get("metric_agg") != "argmin"
+    record.higher_is_better = name not in metrics.ERRORS and config.get("metric_agg") != "argmin"
     scored = [row for row in val if math.isfinite(row[name])]
     if not scored or not math.isfinite(train[-1]["loss"]):
         record.status = "diverged"

@@ -10,7 +10,7 @@ from typing import Self
 from filelock import BaseFileLock, FileLock, Timeout
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.results import files, superseded
+from graphgym_ext.results import layout, superseded
 from graphgym_ext.results.plan import Design, Plan
 from graphgym_ext.results.record import RunResult
 
@@ -24,7 +24,7 @@ class ResultStore:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.scratch = self.folder / files.SCRATCH
+        self.scratch = self.folder / layout.SCRATCH
         self._staging = self.scratch / f"writer-{uuid.uuid4().hex}"
         self._alive: BaseFileLock | None = None
         self._slots: dict[str, list[tuple[Path, Design]]] = defaultdict(list)
@@ -38,20 +38,12 @@ class ResultStore:
             self._alive = None
             shutil.rmtree(self._staging, ignore_errors=True)
 
-    def finished(self, plan: Plan) -> set[str]:
-        """The ids that :meth:`adopt` would return. Nothing is changed."""
-        if not self.folder.is_dir():
-            return set()
-        found = superseded.find_runs(self.folder, plan.single)
-        found |= superseded.find_superseded(self.folder, plan.single)
-        return {run.id for _, _, run in plan.slots(self.folder)} & set(superseded.reusable(found))
-
     def adopt(self, plan: Plan) -> set[str]:
         """Makes ``plan`` the folder's plan, and returns the ids of the runs that need no training.
 
         Runs outside the plan move to ``superseded/``, and come back when a plan wants them.
         """
-        content, path = plan.to_json(), self.folder / files.PLAN
+        content, path = plan.to_json(), self.folder / layout.PLAN
         with self._lock():
             if self._others_alive() and not (path.exists() and self._agrees(plan, Plan.read(path))):
                 raise InputError(
@@ -63,7 +55,7 @@ class ResultStore:
                 self._alive = FileLock(self._staging / "alive", thread_local=False)
                 self._alive.acquire()
             finished = superseded.rearrange(self.folder, plan, self._staging)
-            files.write_atomic(path, content)
+            layout.write_atomic(path, content)
         self._slots.clear()
         for slot, design, run in plan.slots(self.folder):
             self._slots[run.id].append((slot, design))
@@ -74,14 +66,14 @@ class ResultStore:
         record = result.record
         if record.id not in self._slots:
             raise KeyError(f"Run {record.id} is not in the adopted plan.")
-        content = {f"{s}/{files.STATS}": files.to_json_lines(r) for s, r in result.stats.items()}
-        content[files.RECORD] = files.to_json(record)
+        content = {f"{s}/{layout.STATS}": layout.to_json_lines(r) for s, r in result.stats.items()}
+        content[layout.RECORD] = layout.to_json(record)
         if result.checkpoint is not None:
-            content["ckpt/best.pt"] = result.checkpoint
+            content[layout.WEIGHTS] = result.checkpoint
         for slot, design in self._slots[record.id]:
             slot.parent.mkdir(exist_ok=True)
-            if not (slot.parent / files.CONFIG).exists():
-                files.write_atomic(slot.parent / files.CONFIG, files.to_yaml(design.config))
+            if not (slot.parent / layout.CONFIG).exists():
+                layout.write_atomic(slot.parent / layout.CONFIG, layout.to_yaml(design.config))
             self._publish(content, slot)
         if record.status != "failed":
             (self.scratch / f"{record.id}.pt").unlink(missing_ok=True)
@@ -138,7 +130,7 @@ class ResultStore:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _replace_unfinished(self, draft: Path, slot: Path) -> None:
-        present = files.read_record(slot)
+        present = layout.read_record(slot)
         if present is None:
             superseded.set_aside(self.folder, [slot])
             slot.parent.mkdir(exist_ok=True)

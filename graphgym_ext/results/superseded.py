@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from graphgym_ext.results.files import (
+from graphgym_ext.results.layout import (
     AGG,
     CONFIG,
     PLAN,

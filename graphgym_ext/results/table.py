@@ -4,10 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphgym_ext.results.files import Row
+from graphgym_ext.results.layout import Row
+from graphgym_ext.results.problems import choice_aliases, problem_names
 from graphgym_ext.results.read import StoredDesign, read_folder
 from graphgym_ext.results.record import RunRecord
-from graphgym_ext.results.tasks import choice_aliases, task_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,18 +29,18 @@ def alias_column(alias: str) -> str:
 
 def run_rows(designs: list[StoredDesign]) -> list[Row]:
     """One row for every planned run. Only runs that ended well have scores."""
-    tasks = task_names(designs)
+    problems = problem_names(designs)
     aliases = dict.fromkeys(alias for stored in designs for alias in stored.design.aliases)
     if all(_names_its_dataset(stored) for stored in designs):
         aliases.pop("dataset", None)
     rows = []
-    for stored, task, label in zip(designs, tasks, _labels(designs, tasks), strict=True):
+    for stored, problem, label in zip(designs, problems, _labels(designs, problems), strict=True):
         values = {alias_column(a): _scalar(stored.values, a) for a in aliases}
         for record in stored.records:
             row = {"design": stored.design.name} | {key: getattr(record, key) for key in _FIRST}
             if record.status != "ok":
                 row["val"] = row["test"] = None
-            row |= values | {"problem": task, "choices": label, "split_id": _split_id(record)}
+            row |= values | {"problem": problem, "choices": label, "split_id": _split_id(record)}
             row |= zip(_SIZES, record.split_sizes or (None,) * 3, strict=True)
             rows.append(row | {key: getattr(record, key) for key in _LAST})
     return rows
@@ -58,13 +58,13 @@ def _scalar(aliases: Row, alias: str) -> object:
     return aliases[alias] if isinstance(aliases[alias], int | float) else str(aliases[alias])
 
 
-def _labels(designs: list[StoredDesign], tasks: list[str]) -> list[str]:
-    """Short names, from the choices that vary within a task. They are the same on every task."""
+def _labels(designs: list[StoredDesign], problems: list[str]) -> list[str]:
+    """Short names, from the choices that vary within a problem. They are equal across problems."""
     choices = choice_aliases(designs)
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for stored, task in zip(designs, tasks, strict=True):
+    for stored, problem in zip(designs, problems, strict=True):
         for alias in choices:
-            seen[task, alias].add(repr(_scalar(stored.values, alias)))
+            seen[problem, alias].add(repr(_scalar(stored.values, alias)))
     varied = {alias for (_, alias), values in seen.items() if len(values) > 1}
     labels = []
     for stored in designs:
@@ -75,7 +75,7 @@ def _labels(designs: list[StoredDesign], tasks: list[str]) -> list[str]:
 
 
 def _split_id(record: RunRecord) -> int | None:
-    """Equal for the runs of a task that share their training, validation and test data."""
+    """Equal for the runs of a problem that share their training, validation and test data."""
     pinned = record.config.get("dataset", {}).get("split_index", -1)
     if record.split_scheme is None:
         return None
@@ -107,7 +107,7 @@ def load(folder: str | Path) -> "pd.DataFrame":
 
 
 def leaderboard(runs: "pd.DataFrame") -> "pd.DataFrame":
-    """Returns one row a design from :func:`load`'s table, ranked on validation within each task.
+    """Returns one row a design from :func:`load`'s table, ranked on validation within each problem.
 
     A design with runs that did not end well ranks after the complete ones, since the runs that it
     lacks may be the hard ones. ``test_ci`` is half the width of the mean's 95% interval.
@@ -132,14 +132,14 @@ def leaderboard(runs: "pd.DataFrame") -> "pd.DataFrame":
     ok = runs[runs["status"] == "ok"]
     scores = ok.assign(unit=units(ok)).groupby([*keys, "unit"])["test"].mean().groupby(keys)
     board = board.join(scores.agg(spread="std", units="count")).reset_index()
-    task = board["problem"]
-    board["test_ci"] = half_width(board.pop("spread"), board.pop("units"), task.map(overlap(ok)))
+    problem = board["problem"]
+    board["test_ci"] = half_width(board.pop("spread"), board.pop("units"), problem.map(overlap(ok)))
     facts = ok.groupby("problem")[["metric", "higher_is_better"]].first()
     board = board.join(facts, on="problem")
 
     sign = board["higher_is_better"].map({True: -1.0, False: 1.0})
     order = board.assign(
-        problem=task.factorize()[0],
+        problem=problem.factorize()[0],
         lacking=board[list(STATUSES)].sum(axis=1) > 0,
         val=board["val"] * sign,
     ).sort_values(["problem", "lacking", "val"], kind="stable")

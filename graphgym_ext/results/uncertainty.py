@@ -13,17 +13,17 @@ from scipy.special import stdtrit
 
 
 def several_splits(ok: pd.DataFrame) -> pd.Series:
-    """Whether each task ran on more than one split."""
+    """Whether each problem ran on more than one split."""
     return ok.groupby("problem")["split_id"].nunique() > 1
 
 
 def units(ok: pd.DataFrame) -> pd.Series:
-    """What counts as one observation: a split where a task has several, and otherwise a seed."""
+    """What counts as one observation: a split where a problem has several, and otherwise a seed."""
     return ok["split_id"].where(ok["problem"].map(several_splits(ok)).astype(bool), ok["seed"])
 
 
 def overlap(ok: pd.DataFrame) -> pd.Series:
-    """Each task's ``n_test / n_train``, or zero on one split. Validation data count as training."""
+    """Each problem's ``n_test / n_train``, or zero on one split. Validation counts as training."""
     sizes = ok.groupby("problem")[["n_train", "n_val", "n_test"]].mean()
     ratio = sizes["n_test"] / (sizes["n_train"] + sizes["n_val"])
     return ratio.where(several_splits(ok), 0.0)

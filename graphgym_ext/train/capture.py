@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from graphgym_ext.train.job import UnsafeError
+from graphgym_ext.train.spec import UnsafeError
 from graphgym_ext.train.tape import Guard, record
 
 Step = Callable[[], Tensor]
@@ -20,9 +20,8 @@ _TOLERANCE = {"cpu": 1e-3, "cuda": 0.2}
 class Captures:
     """Runs steps by replay, capturing each the first time that its key is seen.
 
-    Args:
-        state: Every tensor that a step changes and that a later step reads.
-        rate: The learning rate, which the check changes between two steps.
+    ``state`` holds every tensor that a step changes and that a later step reads. ``rate`` is the
+    learning rate, which the check changes between two steps.
     """
 
     def __init__(self, state: dict[str, Tensor], rate: Tensor) -> None:

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops import private
+
 aten = torch.ops.aten
 
 # MKL, behind torch.mm, leaves AVX-512 unused on AMD processors. From Zen 5 on, which these flags
@@ -45,20 +47,12 @@ def faster_kernel(func: Any, args: tuple[Any, ...], kwargs: Any) -> Callable[...
             and (right.is_contiguous() or right.t().is_contiguous())
             and all(b.shape == right.shape[1:] and b.is_contiguous() for b in bias)
         ):
-            return _addmm if bias else _mm
+            return private.onednn_addmm if bias else functools.partial(private.onednn_addmm, None)
     if func is aten.sort.stable and len(args) == 1 and kwargs == {"stable": True}:
         [keys] = args
         if keys.dtype == torch.long and keys.dim() == 1 and len(keys) >= _LEAST_KEYS:
             return _radix_sort
     return None
-
-
-def _mm(left: Tensor, right: Tensor) -> Tensor:
-    return _addmm(None, left, right)
-
-
-def _addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
 
 
 def _radix_sort(keys: Tensor, stable: bool) -> tuple[Tensor, Tensor]:

@@ -12,17 +12,18 @@ from torch.nn.parameter import is_lazy
 
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
+from graphgym_ext.ops import private
+from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.cpu import keep_freed_memory
-from graphgym_ext.train.feed import Feed
 from graphgym_ext.train.forward import copied, forward
 from graphgym_ext.train.full_batch import FullBatchFeed, WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
-from graphgym_ext.train.job import Path, Run, Settings, UnsafeError
 from graphgym_ext.train.learner import PlainLearner
-from graphgym_ext.train.loop import Cohort
+from graphgym_ext.train.loop import Cohort, Feed
 from graphgym_ext.train.mini_batch import MiniBatchFeed
 from graphgym_ext.train.objective import Objective
 from graphgym_ext.train.padding import mask_batch_norms
+from graphgym_ext.train.spec import PathName, Run, Settings, UnsafeError
 from graphgym_ext.train.stack import StackedLearner
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ def to_device(corpus: Corpus, device: torch.device) -> DeviceData:
 
 
 def make_cohort(
-    runs: list[Run], data: DeviceData, objective: Objective, settings: Settings, path: Path
+    runs: list[Run], data: DeviceData, objective: Objective, settings: Settings, path: PathName
 ) -> Cohort:
     plain, first = path == "plain", runs[0]
     edits_inputs = settings.foreign and try_out(first.model, data, first.split, settings.batch_size)
@@ -62,7 +63,8 @@ def make_cohort(
         mask_batch_norms(learner.model)
         if settings.foreign:
             feed.check_padding(learner, learner.buffers)
-    return Cohort(runs, learner, feed, objective, settings)
+    captures = Captures(learner.state, learner.rate)
+    return Cohort(runs, learner, feed, objective, settings, captures)
 
 
 def has_lazy_weights(model: Module) -> bool:
@@ -83,37 +85,37 @@ def try_out(
     model.to(data.device).train()
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
     tensors = [value for value in attributes.values() if isinstance(value, Tensor)]
-    versions = [tensor._version for tensor in tensors]
+    versions = list(map(private.edits, tensors))
     forward(model, attributes, [])
     for buffer, before in buffers:
         buffer.copy_(before)
-    return versions != [tensor._version for tensor in tensors]
+    return versions != list(map(private.edits, tensors))
 
 
-def interleave(tasks: Iterable[Iterator[T | None]], device: torch.device) -> Iterator[T]:
-    """Advances tasks in turn, each on a stream of its own, and passes on what they yield.
+def interleave(cohorts: Iterable[Iterator[T | None]], device: torch.device) -> Iterator[T]:
+    """Advances cohorts in turn, each on a stream of its own, and passes on what they yield.
 
     On a CPU there is nothing to overlap, so they run one after another.
     """
     on_gpu = device.type == "cuda"
     keep_freed_memory()
-    waiting = iter(tasks)
+    waiting = iter(cohorts)
     lanes: deque[tuple[Any, Iterator[T | None]]] = deque(
         (torch.cuda.Stream(device) if on_gpu else None, iter(()))
         for _ in range(STREAMS if on_gpu else 1)
     )
     ended = object()
     while lanes:
-        stream, task = lanes.popleft()
+        stream, cohort = lanes.popleft()
         # Decayed weights sink into subnormal numbers, on which some CPUs are very slow.
         torch.set_flush_denormal(True)
         try:
             with torch.cuda.stream(stream) if on_gpu else nullcontext():
-                item: Any = next(task, ended)
+                item: Any = next(cohort, ended)
         finally:
             torch.set_flush_denormal(False)
         if item is not ended:
-            lanes.append((stream, task))
+            lanes.append((stream, cohort))
             if item is not None:
                 yield item
         elif (following := next(waiting, None)) is not None:

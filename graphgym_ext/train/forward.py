@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch_geometric.data import Data
 
-from graphgym_ext.train.channel import Channel
 from graphgym_ext.train.padding import real_mean, real_rows
 
 AUXILIARY_LOSS = "aux_loss"
+
+
+@dataclass
+class Channel:
+    """Auxiliary losses and diagnostics of one forward pass: scalars, or one value a graph."""
+
+    losses: list[Tensor] = field(default_factory=list)
+    logs: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

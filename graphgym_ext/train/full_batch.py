@@ -10,11 +10,10 @@ from torch_geometric.utils import index_to_mask
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 from graphgym_ext.ops.features import SparseFeatures
-from graphgym_ext.train.feed import pad_rows
 from graphgym_ext.train.forward import Inputs, Output
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
-from graphgym_ext.train.padding import as_weights
+from graphgym_ext.train.padding import as_weights, pad_rows
 
 
 class WholeGraph:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphgym_ext.train.forward import Inputs, Output, copied, forward
-from graphgym_ext.train.job import Run
+from graphgym_ext.train.spec import Run
 
 
 class Learner(Protocol):

@@ -2,10 +2,10 @@
 
 import random
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,12 +13,10 @@ from torch import Tensor
 
 from graphgym_ext.train import resume
 from graphgym_ext.train.capture import Captures, Step
-from graphgym_ext.train.feed import Feed
 from graphgym_ext.train.forward import AUXILIARY_LOSS
-from graphgym_ext.train.job import Outcome, Run, Settings
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Objective, Predictions
-from graphgym_ext.train.stack import StackedLearner
+from graphgym_ext.train.spec import Outcome, Run, Settings
 from graphgym_ext.train.tracker import Tracker
 
 # A checkpoint is skipped if each run has trained for less than the first time since the last one,
@@ -28,8 +26,25 @@ _CHECKPOINT_SECONDS = (0.5, 120.0)
 _EPOCHS_BETWEEN_READS = {"cpu": 1, "cuda": 10}
 
 
+class Feed(Protocol):
+    """Runs a cohort's models over each run's own examples."""
+
+    steps: int
+
+    def plan(self, epoch: int) -> Sequence[Hashable]:
+        """Starts an epoch, and returns each step's shape. Steps of one shape share a capture."""
+
+    def train(
+        self, learner: Learner, shape: Hashable, step: Tensor
+    ) -> tuple[Predictions, dict[str, Tensor]]:
+        """Returns the predictions and logs of a step. Every step gives as many rows."""
+
+    def evaluate(self, learner: Learner) -> dict[str, Predictions]:
+        """Returns the predictions for ``val`` and, if there is such a split, ``test``."""
+
+
 class Cohort:
-    """Runs that train in step. With a ``StackedLearner`` the steps are captured and replayed."""
+    """Runs that train in step. With ``captures``, the steps are recorded and replayed."""
 
     def __init__(
         self,
@@ -38,14 +53,15 @@ class Cohort:
         feed: Feed,
         objective: Objective,
         settings: Settings,
+        captures: Captures | None = None,
     ) -> None:
         self.runs, self.learner, self.feed = runs, learner, feed
         self.objective, self.settings = objective, settings
         self.device = learner.rate.device
         self.tracker = Tracker(runs, settings, self.device)
-        self.captures = None
-        if isinstance(learner, StackedLearner):
-            self.captures = Captures(learner.state | self.tracker.state, learner.rate)
+        self.captures = captures
+        if captures:
+            captures.state |= self.tracker.state
         # A captured step reads its place from these; a Python number would be frozen.
         self.epoch = torch.zeros(1, dtype=torch.long, device=self.device)
         self.step = torch.zeros_like(self.epoch)

@@ -7,16 +7,6 @@ example, and 0 for padding or a missing label. Results are ``[R]``.
 import torch
 from torch import Tensor
 
-NAMES = {
-    "multiclass": ("accuracy",),
-    "binary": ("accuracy", "precision", "recall", "f1", "auc"),
-    "multilabel": ("accuracy", "auc", "ap"),
-    "regression": ("mae", "mse", "rmse"),
-}
-# Computed only when they choose the best epoch.
-ON_REQUEST = {"multiclass": ("f1", "accuracy-SBM"), "binary": ("ap", "accuracy-SBM")}
-LOWER_IS_BETTER = ("loss", "mae", "mse", "rmse")
-
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     return (values * weight).sum((1, 2)) / weight.sum((1, 2)).clamp_min(1)
@@ -26,7 +16,7 @@ def multiclass(scores: Tensor, y: Tensor, weight: Tensor, wanted: str) -> dict[s
     """Returns accuracy, and macro ``f1`` or balanced accuracy if wanted. ``y`` is ``[R, 1, n]``."""
     guess = scores.max(1, keepdim=True).indices
     found = {"accuracy": weighted_mean(guess == y, weight)}
-    if wanted in ON_REQUEST["multiclass"]:
+    if wanted in ("f1", "accuracy-SBM"):
         classes = torch.arange(scores.size(1), device=y.device).unsqueeze(1)
         hits, guessed, actual = _counts(guess == classes, y == classes, weight)
         if wanted == "f1":

@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphgym_ext.train.feed import pad_rows
 from graphgym_ext.train.forward import Inputs
 from graphgym_ext.train.graph_store import GraphStore, Shape
-from graphgym_ext.train.job import Run, Settings, UnsafeError
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
-from graphgym_ext.train.padding import as_weights
+from graphgym_ext.train.padding import as_weights, pad_rows
+from graphgym_ext.train.spec import Run, Settings, UnsafeError
 
 # On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
 # nodes that a cohort evaluates at once.

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops import private
+
 OPTIMIZERS = ("adam", "adamW", "sgd")
 _BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
 
@@ -67,11 +69,10 @@ class StackedOptimizer:
 
     def _fused_adam(self, grad: Tensor, rate: Tensor) -> None:
         """A lone run takes torch's one-pass kernel, which has one rate and decay for each call."""
-        kernel = torch._fused_adamw_ if self.name == "adamW" else torch._fused_adam_
         tensors = (self.params, grad, self.state["mean"], self.state["square"])
         for columns, (decay,), _ in self.decays:
             params, grads, means, squares = ([tensor[0, columns]] for tensor in tensors)
-            kernel(
+            private.FUSED_STEPS[self.name](
                 *(params, grads, means, squares, [], [self.state["step"][0]]),
                 lr=rate[0],
                 beta1=_BETA1,

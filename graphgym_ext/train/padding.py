@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 from torch.nn import BatchNorm1d, Module
+from torch.nn.utils.rnn import pad_sequence
 
 from graphgym_ext.ops.norm import masked_batch_norm
-from graphgym_ext.train.job import UnsafeError
+from graphgym_ext.train.spec import UnsafeError
 
 # Row count -> which rows are real. A padded batch has distinct node, edge and graph counts.
 _masks: dict[int, Tensor] = {}
@@ -68,3 +69,10 @@ def _mask_of(values: Tensor) -> Tensor:
     if len(values) not in _masks or values.dim() > 2:
         raise UnsafeError("the model averages over rows that are not nodes, edges or graphs")
     return _masks[len(values)]
+
+
+def pad_rows(indices: list[Tensor], fill: int = 0) -> tuple[Tensor, Tensor]:
+    """Stacks each run's indices, and tells the real ones from those that fill up shorter rows."""
+    stacked = pad_sequence(indices, batch_first=True, padding_value=fill)
+    lengths = torch.tensor([len(index) for index in indices]).unsqueeze(1)
+    return stacked, torch.arange(stacked.size(1)) < lengths

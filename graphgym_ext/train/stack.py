@@ -9,8 +9,8 @@ from torch.func import functional_call, vmap
 from torch.nn import Module
 
 from graphgym_ext.train.forward import Inputs, Output, forward
-from graphgym_ext.train.job import Run, Settings
 from graphgym_ext.train.optimizer import StackedOptimizer
+from graphgym_ext.train.spec import Run, Settings
 
 
 class StackedLearner:

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from graphgym_ext.ops import private
 from graphgym_ext.train.cpu import faster_kernel
-from graphgym_ext.train.job import UnsafeError
+from graphgym_ext.train.spec import UnsafeError
 
 aten = torch.ops.aten
 _IDENTITIES = (aten.detach.default, aten.alias.default)
 _HOST_READS = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 
 
-class Guard(TorchDispatchMode):
+class Guard(private.DispatchMode):
     """Refuses the operators that would make a replay differ from the step itself."""
 
     def __torch_dispatch__(
@@ -70,20 +70,21 @@ class _Recorder(Guard):
         reads: list[str] = []
         arguments = [self.name(value, reads) for value in args]
         arguments += [f"{key}={self.name(value, reads)}" for key, value in (kwargs or {}).items()]
-        kernel = self.name(func._op, reads)
+        bare, schema = private.operator_parts(func)
+        kernel = self.name(bare, reads)
         if faster := faster_kernel(func, args, kwargs):
             self.faster[kernel] = faster
         code = f"{kernel}({', '.join(arguments)})"
         writes = []
         results = [out] if isinstance(out, Tensor) else list(out or ())
-        if any(result.alias_info is None or func.is_view for result in func._schema.returns):
+        if any(result.alias_info is None or func.is_view for result in schema.returns):
             writes = [f"v{len(self.calls)}_{index}" for index in range(len(results))]
             for name, result in zip(writes, results, strict=True):
                 if result is not None:
                     self.variables[result] = name
             code = f"{', '.join(writes)}{'' if isinstance(out, Tensor) else ','} = {code}"
         # Batch norm updates its running statistics without its schema saying so.
-        mutates = func._schema.is_mutable or "batch_norm" in func.__name__
+        mutates = schema.is_mutable or "batch_norm" in func.__name__
         self.calls.append(_Call(code, reads, writes, mutates))
         return out
 

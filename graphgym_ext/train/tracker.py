@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphgym_ext.train.job import Run, Settings
+from graphgym_ext.train.spec import Run, Settings
 
 
 class Tracker:

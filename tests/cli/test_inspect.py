@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from graphgym_ext.analysis.trained import load_trained
+
 LEDF = ("gnn.head", "ledf", "ledf.q1", "3", "ledf.q2", "2")
 
 
@@ -46,7 +48,12 @@ def test_trained_run(command):
     assert done.code == 0, done.err
     found = figures("results/base/0/inspect")
     assert found["test accuracy"] == json.loads(Path("results/base/0/run.json").read_text())["test"]
-    assert found["mean alpha (original)"] + found["mean beta (rewired)"] == pytest.approx(1)
+    trained = load_trained("results/base/0")
+    head, gates = trained.model.post_mp.ledf, []
+    alpha = head.alpha
+    head.alpha = lambda *branches: gates.append(alpha(*branches)) or gates[-1]
+    trained.scores()
+    assert found["mean alpha (original)"] == pytest.approx(float(gates[0].mean()))
     assert 0 < found["influence of hops 0 to 1, original"] < 1
     assert charts("results/base/0/inspect") >= {"alpha_beta", "hops", "tsne", "homophily"}
 

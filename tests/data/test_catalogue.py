@@ -9,6 +9,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.utils import homophily, is_undirected
 
+import graphgym_ext.components  # noqa: F401  Registers the ledf split mode.
 from graphgym_ext.data import catalogue, published
 from graphgym_ext.data.builtin import CSBM
 from graphgym_ext.data.cache import Cache

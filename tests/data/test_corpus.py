@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data, InMemoryDataset
 
 from graphgym_ext.data.cache import Cache
 from graphgym_ext.data.convert import from_pyg, join
-from graphgym_ext.data.preprocess import Steps, shape_features, shape_graph
+from graphgym_ext.data.preprocess import Step, Steps, shape_features, shape_graph
 from graphgym_ext.errors import InputError
 from graphgym_ext.transforms import BORF, DTPS, RWSE, ComFy
 
@@ -48,7 +48,9 @@ def test_the_union_is_pygs_batch(graphs):
 @given(odd_graphs(), st.sampled_from([None, DTPS(2), BORF(1, 1, 1), ComFy(2, 1)]))
 def test_preprocessing_keeps_graphs_apart(corpus_of, tmp_path_factory, graphs, rewire):
     loaded = corpus_of(graphs, "graph")
-    steps = Steps(True, rewire, DTPS(1), RWSE(2), normalize=True)
+    transforms = [Step(DTPS(1), "edge_index_rewired"), Step(RWSE(2), "pestat_RWSE")]
+    transforms += [Step(rewire, "edge_index_rewired", replaces_graph=True)] if rewire else []
+    steps = Steps(True, tuple(transforms), normalize=True)
     cache = Cache(tmp_path_factory.getbasetemp() / "odd")
     corpus = shape_features(shape_graph(loaded, steps, cache), steps)
     for key in ("edge_index", "edge_index_rewired"):

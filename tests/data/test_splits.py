@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 from torch_geometric.data import Data
 
-from graphgym_ext.data.splits import LEDF_SIZES, SplitRule, make_split
+import graphgym_ext.components  # noqa: F401  Registers the ledf split mode.
+from graphgym_ext.data.splits import PROTOCOLS, SplitRule, make_split
 from graphgym_ext.errors import InputError
+
+LEDF_SIZES = {name: sizes for name, sizes in PROTOCOLS["ledf"].items() if sizes}
 
 class_sizes = st.lists(st.integers(1, 40), min_size=1, max_size=5).map(lambda sizes: [30, *sizes])
 

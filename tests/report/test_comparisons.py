@@ -141,8 +141,7 @@ def test_choices_that_change_together_are_named(make_study):
 
 
 @pytest.mark.parametrize(("scheme", "rho"), [("fixed", 0), ("kfold", 0.1)])
-def test_false_alarms_stay_at_five_percent(make_study, monkeypatch, scheme, rho):
-    monkeypatch.setattr("gc.collect", lambda: 0)  # statsmodels calls it in each Holm correction.
+def test_false_alarms_stay_at_five_percent(make_study, scheme, rho):
     study = make_study({"head": "ab", "act": "xyz"}, 10, split_scheme=scheme)
     (problem,), rng = study.problems, np.random.default_rng(0)
 
@@ -159,8 +158,7 @@ def test_false_alarms_stay_at_five_percent(make_study, monkeypatch, scheme, rho)
         assert alarm_rate() > 0.12
 
 
-def test_a_planted_effect_is_found_at_its_size(make_study, monkeypatch):
-    monkeypatch.setattr("gc.collect", lambda: 0)
+def test_a_planted_effect_is_found_at_its_size(make_study):
     study = make_study({"head": "ab", "act": "xyz"}, 10, split_scheme="kfold")
     (problem,), rng, found = study.problems, np.random.default_rng(0), []
     for _ in range(300):

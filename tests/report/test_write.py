@@ -5,7 +5,6 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-import altair as alt
 import numpy as np
 import pytest
 
@@ -213,10 +212,11 @@ def test_only_an_earlier_reports_files_are_removed(tmp_path, grids):
     assert {path.stem for path in tmp_path.glob("report/tables/*.tex")} == {"results", "mine"}
 
 
-def test_altair_charts_are_saved(tmp_path):
-    chart = alt.Chart(alt.Data(values=[{"x": 1}])).mark_point().encode(x="x:Q")
-    (path,) = save_charts({"one": chart}, tmp_path / "new", ["png"])
-    assert path.read_bytes().startswith(b"\x89PNG")
+def test_charts_are_saved(tmp_path):
+    chart = {"data": {"values": [{"x": 1}]}, "mark": "point", "encoding": {"x": {"field": "x"}}}
+    drawn, failure = save_charts({"one": chart, "two": {"mark": "none"}}, tmp_path / "new")
+    assert drawn == ["one"] and "renderer stopped" in failure
+    assert (tmp_path / "new/one.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_torch_is_not_imported():

@@ -6,7 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from graphgym_ext.results import ResultStore
-from graphgym_ext.results.tensorboard import write_events
+from graphgym_ext.results.aggregate import write_events
 
 CURVES = [
     {"val": (0.2, 0.9, 0.5, 0.6), "test": (0.1, 0.4, 0.7, 1.0)},

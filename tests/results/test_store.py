@@ -12,12 +12,21 @@ import yaml
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import Design, Plan, ResultStore, load
+from graphgym_ext.results.layout import read_record
 
 GRID = {"head": ["node", "ledf"]}
 
 
 def stored_ids(folder):
     return sorted(json.loads(path.read_text())["id"] for path in folder.rglob("run.json"))
+
+
+def finished_ids(folder, plan):
+    return {run.id for _, _, run in plan.slots(folder)} & {
+        record.id
+        for path in folder.rglob("run.json")
+        if ".scratch" not in path.parts and (record := read_record(path.parent))
+    }
 
 
 def test_layout_is_graphgyms(tmp_path, grids):
@@ -61,14 +70,14 @@ def test_renamed_designs_keep_their_runs(tmp_path, grids):
 def test_changed_config_neither_reuses_nor_deletes(tmp_path, grids, single):
     old, new = (grids.plan({"head": ["node"]}, single=single, lr=lr) for lr in (0.1, 0.2))
     first = grids.write(tmp_path, old)
-    assert ResultStore(tmp_path).finished(new) == set()
+    assert finished_ids(tmp_path, new) == set()
     second = grids.write(tmp_path, new, lambda *_: {"test": (0.1, 0.1, 0.1)})
     assert stored_ids(tmp_path) == sorted(first + second)
     assert list(load(tmp_path)["test"]) == [0.1, 0.1]
     (shelf,) = (tmp_path / "superseded").iterdir()
     assert list(load(shelf)["test"]) == [0.6, 0.6]
 
-    assert ResultStore(tmp_path).finished(old) == set(first)
+    assert finished_ids(tmp_path, old) == set(first)
     assert grids.write(tmp_path, old) == []
     assert stored_ids(tmp_path) == sorted(first + second)
     config = old.folder(tmp_path, old.designs[0]) / "config.yaml"
@@ -146,7 +155,7 @@ def test_kills_lose_no_finished_run(tmp_path, grids):
         process.kill()
         process.join()
         assert process.exitcode == -9
-        finished = set().union(*(ResultStore(tmp_path).finished(plan) for plan in plans))
+        finished = set().union(*(finished_ids(tmp_path, plan) for plan in plans))
         assert finished >= seen
         seen = finished
     for plan in plans:

@@ -3,9 +3,9 @@ import torch
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.graphgym import register
 
-from graphgym_ext.plugin import cohorts
-from graphgym_ext.plugin.config import resolve
-from graphgym_ext.plugin.runs import RunSpec, train_runs
+from graphgym_ext.config.template import resolve
+from graphgym_ext.runner import cohorts, loader
+from graphgym_ext.runner.runs import RunSpec, train_runs
 
 
 def toy_nodes(generator):
@@ -93,16 +93,16 @@ def train(specs):
 @pytest.fixture
 def float64(monkeypatch):
     """Builds models, features and labels in double precision."""
-    load = cohorts.load_corpus
+    load = loader.load_corpus
 
-    def load_doubled():
+    def load_doubled(*arguments):
         torch.set_default_dtype(torch.float32)
-        corpus = load()
+        corpus = load(*arguments)
         torch.set_default_dtype(torch.float64)
         floats = {key: t.double() for key, t in corpus.data.items() if t.is_floating_point()}
         return corpus.with_values(**floats)
 
-    monkeypatch.setattr(cohorts, "load_corpus", load_doubled)
+    monkeypatch.setattr(loader, "load_corpus", load_doubled)
     monkeypatch.setattr(cohorts, "_on_device", type(cohorts._on_device)())
     yield
     torch.set_default_dtype(torch.float32)

@@ -11,9 +11,9 @@ from torch_geometric.graphgym.models.gnn import GNN
 from torch_geometric.graphgym.models.layer import LayerConfig
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.plugin import cohorts
-from graphgym_ext.plugin.models import build_model
-from graphgym_ext.plugin.runs import check_design, train_runs
+from graphgym_ext.runner import cohorts, loader
+from graphgym_ext.runner.models import build_model
+from graphgym_ext.runner.runs import check_design, train_runs
 from graphgym_ext.train import loop
 from graphgym_ext.train.mini_batch import batch_order, num_batches
 
@@ -22,7 +22,7 @@ def test_the_loop_equals_a_textbook_loop_over_graphgyms_own_model(specs, curves,
     [spec] = specs("graphs", gnn__layer_type="gcnconv", train__batch_size=10)
     graphs = list(register.loader_dict["toy"]("toy", "graphs", ""))
     [result] = train_runs([spec], "cpu")
-    corpus, split = cohorts.corpus_and_split(spec)
+    corpus, split = loader.load_data(spec.config)
     model = GNN(corpus.dim_in, 1)
     model.load_state_dict(build_model(corpus, spec.seed).state_dict())
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)

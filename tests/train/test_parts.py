@@ -12,8 +12,8 @@ from graphgym_ext.train import cpu
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.dropout import SeededDropout
 from graphgym_ext.train.graph_store import GraphStore
-from graphgym_ext.train.job import UnsafeError
 from graphgym_ext.train.optimizer import StackedOptimizer
+from graphgym_ext.train.spec import UnsafeError
 from graphgym_ext.train.tape import record
 
 TORCH = {"adam": torch.optim.Adam, "adamW": torch.optim.AdamW, "sgd": torch.optim.SGD}

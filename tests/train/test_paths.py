@@ -9,11 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.graphgym import register
 
 from graphgym_ext.ops.features import SparseFeatures
-from graphgym_ext.plugin.cohorts import build_cohort
-from graphgym_ext.plugin.models import is_known
-from graphgym_ext.plugin.runs import train_runs
+from graphgym_ext.runner.cohorts import build_cohort
+from graphgym_ext.runner.models import is_known
+from graphgym_ext.runner.runs import train_runs
 from graphgym_ext.train import engine
-from graphgym_ext.train.job import UnsafeError
+from graphgym_ext.train.spec import UnsafeError
 
 DEVICES = [
     "cpu",
@@ -67,8 +67,9 @@ def weights(result):
 def test_every_path_gives_the_plain_curves_and_weights(design, device, train, curves, float64):
     data, keys = DESIGNS[design]
     if design in ("ledf", "adc"):
-        # Adam's decay magnifies rounding noise, 500 times a step, in a bias that has no gradient.
-        keys = keys | {"optim__weight_decay": 0.0}
+        # Adam's coupled decay magnifies rounding noise, 500 times a step, in a bias that has no
+        # gradient. The other designs check that decay, and these two AdamW's.
+        keys = keys | {"optim__optimizer": "adamW", "optim__weight_decay": 0.1}
     plain = train(data, 2, device, train__path="plain", **keys)
     for path, repeats in (("captured", 1), ("stacked", 2)):
         fast = train(data, repeats, device, train__path=path, **keys)
@@ -160,14 +161,14 @@ def test_a_cohort_that_runs_out_of_memory_is_halved(specs, monkeypatch):
             raise torch.OutOfMemoryError
         return build_cohort(runs, *arguments)
 
-    monkeypatch.setattr("graphgym_ext.plugin.runs.build_cohort", build)
+    monkeypatch.setattr("graphgym_ext.runner.runs.build_cohort", build)
     results = list(train_runs(specs("nodes", 4, train__path="stacked"), "cpu"))
     assert sizes == [4, 2, 2]
     assert {(result.record.status, result.record.path) for result in results} == {("ok", "stacked")}
 
 
 def built_in(registry):
-    return [name for name, component in registry.items() if is_known(component)]
+    return [name for name, part in registry.items() if is_known(getattr(part, "func", part))]
 
 
 PLAIN_ONLY = {
@@ -204,7 +205,7 @@ def test_every_component_is_capture_safe_or_listed(data, key, name, specs, monke
             next(cohort.train())
 
     if name in PLAIN_ONLY:
-        with pytest.raises((UnsafeError, RuntimeError)):
+        with pytest.raises(UnsafeError):
             step()
         [result] = train_runs(runs[:1], "cpu")
         assert (result.record.status, result.record.path) == ("ok", "plain"), result.record.error
@@ -252,3 +253,7 @@ def test_cohorts_that_take_turns_keep_their_own_configs(specs, curves, monkeypat
     for result, alone in zip(train_runs(runs, "cpu"), expected, strict=True):
         assert result.record.path == alone.record.path
         torch.testing.assert_close(curves(result), curves(alone), rtol=0, atol=0)
+
+
+def test_the_learned_readouts_are_among_the_components():
+    assert {"sinkhorn", "attention", *PLAIN_ONLY} <= {name for _, _, name in COMPONENTS}

@@ -5,9 +5,12 @@ import torch
 from torch_geometric.graphgym.models.gnn import GNN
 from torch_geometric.graphgym.models.layer import GATConv
 
-from graphgym_ext.plugin import cohorts, fast_layers
-from graphgym_ext.plugin.models import build_model
-from graphgym_ext.plugin.runs import count_params
+from graphgym_ext.compat import fast_layers
+from graphgym_ext.config.tree import activate
+from graphgym_ext.runner import cohorts
+from graphgym_ext.runner.loader import load_data
+from graphgym_ext.runner.models import build_model
+from graphgym_ext.runner.runs import count_params
 from graphgym_ext.train.forward import copied, make_batch
 
 CASES = [
@@ -21,8 +24,9 @@ CASES = [
 
 
 def batch_of(spec):
-    corpus, split = cohorts.corpus_and_split(spec)
-    return corpus, cohorts.device_data(corpus, torch.device("cpu")).sample(split, 20)
+    activate(spec.config)
+    corpus, split = load_data(spec.config)
+    return corpus, cohorts.device_data(spec.config, corpus, torch.device("cpu")).sample(split, 20)
 
 
 def assert_same_function(fast, stock, attributes):

@@ -10,7 +10,7 @@ from torch_geometric.datasets import HeterophilousGraphDataset, Planetoid, WebKB
 from torch_geometric.utils import homophily, is_undirected
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.ops import similarity
+from graphgym_ext.ops import private, similarity
 from graphgym_ext.ops.similarity import most_similar, tie_order
 from graphgym_ext.transforms import DTPS
 
@@ -65,7 +65,7 @@ def test_deep_pyramid_tile_size_and_instructions_change_nothing(monkeypatch):
     expected = brute_force(x, 7)
     assert pairs(most_similar(x, 7)) == pairs(most_similar(x, 7, tile=1)) == expected
     for quick in (True, False):
-        monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda quick=quick: quick)
+        monkeypatch.setattr(private, "multiplies_bytes", lambda quick=quick: quick)
         monkeypatch.setattr(similarity, "_FAN", 4)
         monkeypatch.setattr(similarity, "_CHUNK", 256)
         assert pairs(most_similar(x, 7)) == expected

@@ -1,14 +1,54 @@
-"""The classic backbones, whose last layer gives the logits."""
+"""The classic backbones. They project before they aggregate, which keeps sparse features sparse."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, ModuleList
+from torch.nn import Module, ModuleList, Parameter
 
 from graphgym_ext.nn.node_models.base import Layers, NodeModel, linear
-from graphgym_ext.nn.node_models.convs import Aggregate, Dense, Isomorphism
+from graphgym_ext.ops.convolution import convolve
 from graphgym_ext.ops.sparse import SparseMatrix, adjacency
+
+
+class Dense(Module):
+    """A linear layer that ignores the graph."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = linear(in_channels, out_channels)
+
+    def forward(self, x: Tensor, graph: object) -> Tensor:
+        return self.lin(x)
+
+
+class Aggregate(Module):
+    r""":math:`\mathbf{A} \mathbf{X} \mathbf{W} + \mathbf{b}`."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = linear(in_channels, out_channels, bias=False)
+        self.bias = Parameter(torch.zeros(out_channels))
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor, graph: SparseMatrix) -> Tensor:
+        return convolve(self, x, graph)
+
+
+class Isomorphism(Module):
+    r"""A two-layer MLP of :math:`\mathbf{A} \mathbf{X}`, where :math:`\mathbf{A}` sums a node
+    and its neighbours."""
+
+    def __init__(self, in_channels: int, out_channels: int, layers: Layers) -> None:
+        super().__init__()
+        self.sum = Aggregate(in_channels, layers.hidden_channels)
+        self.act = layers.activation()
+        self.lin = linear(layers.hidden_channels, out_channels)
+
+    def forward(self, x: Tensor, graph: SparseMatrix) -> Tensor:
+        return self.lin(self.act(self.sum(x, graph)))
 
 
 class Stack(NodeModel):

@@ -8,7 +8,7 @@ from torch_geometric.nn.inits import glorot, zeros
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.node_models.base import Layers, linear
 from graphgym_ext.nn.node_models.classic import Stack
-from graphgym_ext.ops.attention import attend, attention_graph
+from graphgym_ext.ops.convolution import attend, attention_graph
 from graphgym_ext.ops.sparse import SparseMatrix
 
 
@@ -61,5 +61,4 @@ class Attend(Module):
         zeros(self.bias)
 
     def forward(self, x: Tensor, graphs: dict[int, SparseMatrix]) -> Tensor:
-        x = self.lin(x).unflatten(1, (self.heads, -1))
-        return attend(x, self.att_src, self.att_dst, graphs[self.heads], self.dropout) + self.bias
+        return attend(self, x, graphs[self.heads], self.dropout)

@@ -4,8 +4,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphgym_ext.nn.node_models.base import Layers
-from graphgym_ext.nn.node_models.classic import Stack
-from graphgym_ext.nn.node_models.convs import Aggregate, Dense
+from graphgym_ext.nn.node_models.classic import Aggregate, Dense, Stack
 from graphgym_ext.ops.sparse import SparseMatrix
 
 

@@ -6,7 +6,7 @@ from torch.nn import ModuleList
 from torch_geometric.nn import JumpingKnowledge
 
 from graphgym_ext.nn.node_models.base import Layers, NodeModel, linear
-from graphgym_ext.nn.node_models.convs import Aggregate
+from graphgym_ext.nn.node_models.classic import Aggregate
 from graphgym_ext.ops.sparse import SparseMatrix
 
 JK_MODES = ("mean", "cat", "max", "lstm")

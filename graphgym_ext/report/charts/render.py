@@ -1,13 +1,16 @@
 """Drawing charts. The page and the figure files show the same SVG."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import vl_convert
-
-from graphgym_ext.results.files import to_json, write_atomic
+from graphgym_ext.report.charts import draw
+from graphgym_ext.results.layout import to_json
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999"]
@@ -29,34 +32,26 @@ _THEME = {
 }
 # Control characters, as JSON spells them, are not allowed in XML: the renderer aborts on them.
 _NOT_IN_XML = re.compile(r"(\\\\)|\\u00[01].|\\[bf]|[\ufffe\uffff]")
-_SHOWN_AS: dict[str, Callable[[str], bytes]] = {
-    "svg": str.encode,
-    "pdf": vl_convert.svg_to_pdf,
-    "png": lambda svg: vl_convert.svg_to_png(svg, scale=2),
-}
+_FORMATS = ("pdf", "svg")
 
 
-def to_svg(chart: Any) -> str:
-    """Draws a Vega-Lite spec or an Altair chart. It may load nothing from the network."""
-    spec = chart if isinstance(chart, dict) else chart.to_dict()
-    text = _NOT_IN_XML.sub(lambda found: found[1] or "\ufffd", to_json(spec).decode())
-    return vl_convert.vegalite_to_svg(text, config=_THEME, allowed_base_urls=[])
+def save_charts(charts: Mapping[str, Any], folder: Path) -> tuple[list[str], str]:
+    """Writes each Vega-Lite spec as ``<name>.pdf`` and ``.svg``.
 
-
-def save_svg(svg: str, folder: Path, name: str, formats: Sequence[str]) -> list[Path]:
+    Returns the names of those drawn, and why the rest were not. The renderer gets a process of its
+    own, because it aborts under a limit on address space, and hangs in a fork once it has run.
+    """
+    text = b"".join(map(to_json, [_THEME, *charts.values()])).decode()
+    text = _NOT_IN_XML.sub(lambda found: found[1] or "\ufffd", text)
     folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / f"{name}.{suffix}" for suffix in formats]
-    for path, suffix in zip(paths, formats, strict=True):
-        write_atomic(path, _SHOWN_AS[suffix](svg))
-    return paths
-
-
-def save_charts(
-    charts: Mapping[str, Any], folder: str | Path, formats: Sequence[str] = ("pdf", "svg")
-) -> list[Path]:
-    """Writes each Altair chart or Vega-Lite spec as ``<name>.pdf``, ``.svg`` or ``.png``."""
-    return [
-        path
-        for name, chart in charts.items()
-        for path in save_svg(to_svg(chart), Path(folder), name, formats)
-    ]
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
+        program = [sys.executable, "-P", draw.__file__, drafts, *_FORMATS]
+        done = subprocess.run(program, input=text.encode(), capture_output=True)
+        drawn = list(charts)[: len(done.stdout.split())]
+        for (number, name), suffix in product(enumerate(drawn), _FORMATS):
+            Path(drafts, f"{number}.{suffix}").replace(folder / f"{name}.{suffix}")
+    if len(drawn) == len(charts):
+        return drawn, ""
+    said = done.stderr.decode(errors="replace").strip().splitlines()
+    cause = said[-1] if done.returncode == 1 and said else "`ulimit -v` is a common cause"
+    return drawn, f"The chart renderer stopped with code {done.returncode} ({cause})."

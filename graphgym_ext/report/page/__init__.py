@@ -10,7 +10,7 @@ from markupsafe import Markup
 from graphgym_ext import __version__
 from graphgym_ext.report import tables
 from graphgym_ext.report.study import Problem, Study
-from graphgym_ext.results.files import CONFIG, Row, to_json
+from graphgym_ext.results.layout import CONFIG, Row, flatten, to_json
 from graphgym_ext.results.read import StoredDesign
 
 _TEMPLATES = jinja2.Environment(
@@ -25,7 +25,7 @@ _TEMPLATES = jinja2.Environment(
 def render(study: Study, **content: Any) -> bytes:
     base = study.designs[0].design.config
     details = {
-        "base": _flat(base),
+        "base": dict(flatten(base)),
         "problems": [_details(study, problem, base) for problem in study.problems],
     }
     records = [record for stored in study.designs for record in stored.ok]
@@ -44,22 +44,16 @@ def render(study: Study, **content: Any) -> bytes:
     return page.encode()
 
 
-def _flat(config: Row) -> Row:
-    flat: Row = {}
-    for name, value in config.items():
-        section = value if isinstance(value, dict) else {None: value}
-        flat |= {name if key is None else f"{name}.{key}": v for key, v in section.items()}
-    return flat
-
-
 def _details(study: Study, problem: Problem, base: Row) -> list[Row]:
     """For each row of the leaderboard, how its config differs from ``base``, and its command."""
-    designs, flat = study.planned[problem.name], _flat(base)
+    designs, flat = study.planned[problem.name], dict(flatten(base))
     details = []
     for label in study.board["choices"][study.board["problem"] == problem.name]:
         config = designs[label][0].design.config
-        changed = _flat({name: value for name, value in config.items() if value != base.get(name)})
-        changes = {key: value for key, value in changed.items() if value != flat.get(key)}
+        changed = flatten(
+            {name: value for name, value in config.items() if value != base.get(name)}
+        )
+        changes = {key: value for key, value in changed if value != flat.get(key)}
         details.append({"changes": changes, "command": "\n".join(map(_command, designs[label]))})
     return details
 

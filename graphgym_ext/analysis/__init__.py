@@ -1,0 +1,1 @@
+"""Using a trained run: predicting with it, and looking inside it."""

@@ -1,0 +1,118 @@
+"""``gnn.head: ledf``."""
+
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.graphgym import register
+from torch_geometric.graphgym.config import cfg
+from torch_geometric.graphgym.models.head import GNNNodeHead
+from yacs.config import CfgNode
+
+from graphgym_ext.config.tree import Config
+from graphgym_ext.data.preprocess import Step
+from graphgym_ext.data.splits import PROTOCOLS
+from graphgym_ext.errors import InputError
+from graphgym_ext.nn.hop_fusion import FUSIONS
+from graphgym_ext.nn.ledf import LEDF, TOPOLOGIES
+from graphgym_ext.ops.sparse import SparseMatrix
+from graphgym_ext.plugin import context
+from graphgym_ext.plugin.keys import Key, declare, rule
+from graphgym_ext.plugin.registry import TRANSFORMS, claim
+from graphgym_ext.transforms import DTPS
+
+declare(
+    Key("ledf.q1", 10, "Hops on the original graph.", low=0, high=1000),
+    Key("ledf.q2", 10, "Hops on the rewired graph.", low=0, high=1000),
+    Key("ledf.depth", 3, "Layers in each deep fusion network.", low=1, high=100),
+    Key("ledf.epsilon", 0.1, "Weight of the backbone's own logits in the output.", low=0),
+    Key("ledf.fusion", "deep", "How a node's hops are merged.", choices=FUSIONS),
+    Key("ledf.topology", "dual", "The graphs that LEDF propagates over.", choices=TOPOLOGIES),
+)
+
+EDGES = {"original": "edge_index", "rewired": "edge_index_rewired"}
+
+# Table 3 of the paper.
+PROTOCOLS["ledf"] = {
+    **dict.fromkeys(("Cora", "CiteSeer", "PubMed", "ogbn-arxiv")),
+    **dict.fromkeys(("Texas", "Wisconsin", "Cornell"), (10, 50, 100)),
+    "ACM": (60, 600, 1200),
+    "CS": (300, 500, 1000),
+    "Arxiv2023": (27718, 9239, 9239),
+    "MNIST": (200, 300, 1500),
+    "BlogCatalog": (120, 500, 1000),
+    "Chameleon": (114, 500, 1000),
+    "Squirrel": (260, 500, 1000),
+}
+
+
+@TRANSFORMS.append
+def _second_graph(config: Config) -> Step | None:
+    needed = config["gnn"]["head"] == "ledf" and config["ledf"]["topology"] != "original"
+    return Step(DTPS(**config["dtps"]), EDGES["rewired"]) if needed else None
+
+
+@rule
+def _head_needs_a_node_task(config: CfgNode) -> None:
+    if config.gnn.head == "ledf" and config.dataset.task != "node":
+        raise InputError(
+            f"gnn.head: ledf predicts for nodes, but dataset.task is '{config.dataset.task}'."
+        )
+
+
+def logit_width(dim_out: int) -> int:
+    """Returns the number of logits to work on. GraphGym gives two classes only one."""
+    return 2 if dim_out == 1 and "classification" in cfg.dataset.task_type else dim_out
+
+
+def predictions(logits: Tensor, dim_out: int, batch: Data) -> tuple[Tensor, Tensor | None]:
+    """Returns a node head's result: ``dim_out`` scores and the labels, of the split if named."""
+    if logits.size(1) != dim_out:
+        logits = logits[:, 1:] - logits[:, :1]
+    if "split" not in batch:
+        return logits, batch.y
+    mask = batch[f"{batch.split}_mask"]
+    return logits[mask], None if batch.y is None else batch.y[mask]
+
+
+class BatchLEDF(LEDF):
+    """:class:`LEDF` as the config describes it, on the graphs of a batch."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, **cfg.ledf, symmetric=cfg.dtps.symmetric)
+
+    def forward(self, logits: Tensor, batch: Data) -> Tensor:  # type: ignore[override]
+        stacks = self.stacks(logits, batch)
+        if self.fusion == "attention" and self.training and context.has_channel(batch):
+            for name, stack in stacks.items():
+                for hop, weight in enumerate(self.branches[name].influence(stack.detach())):
+                    context.log_value(batch, f"attention_{name}_{hop}", weight)
+        return self.fuse(stacks, logits)
+
+    def stacks(self, logits: Tensor, batch: Data) -> dict[str, Tensor]:
+        """Returns the hops of ``logits`` on each topology in use."""
+        return self.propagate(logits, *(self._graph(name, logits, batch) for name in EDGES))
+
+    def _graph(self, name: str, logits: Tensor, batch: Data) -> SparseMatrix | None:
+        if name not in self.branches or EDGES[name] not in batch:
+            return None
+        edges = batch[EDGES[name]]
+        key = ("ledf", name, self.symmetric, logits.dtype)
+        return context.cached(batch, key, lambda: self.normalize(edges, logits))
+
+
+class LEDFHead(GNNNodeHead):
+    """GraphGym's node head, followed by :class:`LEDF` over all nodes."""
+
+    def __init__(self, dim_in: int, dim_out: int) -> None:
+        # GraphGym passes gnn.dim_inner even when the raw features come straight to the head.
+        if not (cfg.gnn.layers_mp or cfg.gnn.layers_pre_mp or cfg.dataset.node_encoder):
+            dim_in = cfg.share.dim_in
+        super().__init__(dim_in, logit_width(dim_out))
+        self.dim_out = dim_out
+        self.ledf = BatchLEDF(logit_width(dim_out))
+
+    def forward(self, batch: Data) -> tuple[Tensor, Tensor | None]:
+        batch = self.layer_post_mp(batch)
+        return predictions(self.ledf(batch.x, batch), self.dim_out, batch)
+
+
+claim(register.head_dict, "ledf", LEDFHead)

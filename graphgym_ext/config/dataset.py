@@ -1,0 +1,198 @@
+"""The keys that choose and prepare data, and their reading into plain settings."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+import yaml
+from torch_geometric.graphgym import register
+from yacs.config import CfgNode
+
+from graphgym_ext.config.tree import Config
+from graphgym_ext.data import catalogue
+from graphgym_ext.data.builtin import CSBM
+from graphgym_ext.data.cache import Cache
+from graphgym_ext.data.links import LinkRule
+from graphgym_ext.data.preprocess import Steps
+from graphgym_ext.data.splits import SplitRule
+from graphgym_ext.data.text import Reading
+from graphgym_ext.errors import InputError, suggest
+from graphgym_ext.plugin.keys import Key, declare, rule
+from graphgym_ext.plugin.registry import TRANSFORMS
+
+LOADER = "graphgym_ext"
+
+_TASK_TYPES = (
+    "classification",
+    "classification_multilabel",
+    "regression",
+    "classification_binary",
+    "classification_multi",
+)
+_LOOKUP_ENCODERS = ("Atom", "Bond", "Integer", "TypeDictNode", "TypeDictEdge")
+_LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE")
+
+declare(
+    Key("dataset.name", "Cora", "A catalogue name or, under format files, a folder or file."),
+    Key("dataset.format", "PyG", "PyG, OGB, PyG-<Class>, files, or a registered loader's format."),
+    Key("dataset.dir", "./datasets", "The root given to the PyG or OGB class."),
+    Key("dataset.cache_dir", "", "Where preprocessing is kept. Empty: <dataset.dir>/cache."),
+    Key("dataset.arguments", [], "Further arguments of a PyG dataset class, each as name=value."),
+    Key("dataset.directed", False, "The edges of your files go from source to target only."),
+    Key("dataset.ignore_columns", [], "Columns of your tables that are not read."),
+    Key("dataset.category_columns", [], "Columns of your tables that are one-hot encoded."),
+    Key(
+        "dataset.missing_label", "auto", "A text that means unlabelled. empty: only empty cells do."
+    ),
+    Key("dataset.encodings", list(Reading.encodings), "The encodings that your tables may have."),
+    Key("dataset.task_type", "classification", "What the labels are.", choices=_TASK_TYPES),
+    Key(
+        "dataset.split_mode",
+        "standard",
+        "standard, random, per-class, ledf, cv-stratifiedkfold-K or cv-kfold-K.",
+        override=True,
+    ),
+    Key("dataset.split", [0.8, 0.1, 0.1], "Train, validation and test shares of a random split."),
+    Key("dataset.split_index", -1, "The split of every repeat. -1: repeat r uses split r.", low=-1),
+    Key("dataset.shuffle_split", True, "False cuts random splits and folds in the stored order."),
+    Key("dataset.transductive", True, "False keeps whole graphs apart in node and link tasks."),
+    Key("dataset.train_per_class", 20, "Training items a class, under per-class.", low=1),
+    Key("dataset.val_size", 500, "Validation items, under per-class.", low=1),
+    Key("dataset.test_size", 1000, "Test items, under per-class. 0: all the rest.", low=0),
+    Key("dataset.to_undirected", False, "Give every edge its reverse, and merge repeats."),
+    Key("dataset.normalize_features", False, "Scale each node's features to an L1 norm of 1."),
+    Key("dataset.remove_feature", False, "Replace the node features by a constant."),
+    Key(
+        "dataset.edge_train_mode",
+        "all",
+        "Whether the edges predicted in training also carry messages.",
+        choices=("all", "disjoint"),
+    ),
+    Key("dataset.edge_message_ratio", 0.8, "Share of messages under disjoint.", low=0, high=1),
+    Key("dataset.edge_negative_sampling_ratio", 1.0, "Non-edges an edge.", low=0.01, high=100),
+    Key("csbm.nodes", CSBM.nodes, "Nodes of the CSBM graph.", low=4),
+    Key("csbm.classes", CSBM.classes, "Classes, of equal size.", low=2),
+    Key("csbm.features", CSBM.features, "Features a node.", low=2),
+    Key("csbm.degree", CSBM.degree, "Mean degree.", low=0),
+    Key("csbm.homophily", CSBM.homophily, "Share of edges within a class.", low=0, high=1),
+    Key("csbm.signal", CSBM.signal, "Size of a class's pattern, in noise deviations.", low=0),
+    Key("csbm.seed", CSBM.seed, "Seed of the graph.", low=0, high=2**32 - 1),
+)
+
+
+def other_loaders() -> list:
+    """Returns the loaders of the user and of other plugins, in GraphGym's order."""
+    return [loader for name, loader in register.loader_dict.items() if name != LOADER]
+
+
+def is_files(config: Config) -> bool:
+    return config["dataset"]["format"].lower() == "files"
+
+
+def knows(config: Config) -> bool:
+    """Tells whether the config names a dataset that needs nobody else's loader."""
+    try:
+        return is_files(config) or bool(entry(config))
+    except InputError:
+        return False
+
+
+def reading(config: Config) -> Reading:
+    dataset = config["dataset"]
+    return Reading(
+        task=dataset["task"],
+        regression=dataset["task_type"] == "regression",
+        ignore_columns=tuple(dataset["ignore_columns"]),
+        category_columns=tuple(dataset["category_columns"]),
+        missing_label="" if dataset["missing_label"] == "empty" else dataset["missing_label"],
+        encodings=tuple(dataset["encodings"]),
+    )
+
+
+def entry(config: Config) -> catalogue.Entry:
+    dataset = config["dataset"]
+    if not catalogue.knows_format(dataset["format"]):
+        choices = ["PyG", "OGB", "files", "PyG-<Class>"]
+        raise InputError(
+            f"dataset.format is {dataset['format']!r}. {suggest(dataset['format'], choices)}"
+        )
+    found = catalogue.find(dataset["format"], dataset["name"], dataset["task"])
+    arguments = dict(found.arguments)
+    for argument in dataset["arguments"]:
+        name, equals, value = str(argument).partition("=")
+        if not equals or found.source in ("built-in", "OGB"):
+            raise InputError(f"dataset.arguments takes a PyG class's name=value, not {argument!r}.")
+        try:
+            arguments[name.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError as error:
+            raise InputError(f"dataset.arguments: {value!r} is not a YAML value.") from error
+    return replace(found, arguments=arguments)
+
+
+def cache(config: Config) -> Cache:
+    return Cache(
+        Path(config["dataset"]["cache_dir"] or Path(config["dataset"]["dir"], "cache")).expanduser()
+    )
+
+
+def csbm(config: Config) -> CSBM:
+    return CSBM(**{field.name: config["csbm"][field.name] for field in fields(CSBM)})
+
+
+def split_rule(config: Config) -> SplitRule:
+    dataset = config["dataset"]
+    return SplitRule(
+        mode=dataset["split_mode"],
+        ratios=tuple(dataset["split"]),
+        index=dataset["split_index"],
+        shuffle=dataset["shuffle_split"],
+        transductive=dataset["transductive"],
+        train_per_class=dataset["train_per_class"],
+        val_size=dataset["val_size"],
+        test_size=dataset["test_size"],
+    )
+
+
+def link_rule(config: Config) -> LinkRule:
+    return LinkRule(
+        negatives=config["dataset"]["edge_negative_sampling_ratio"],
+        disjoint=config["dataset"]["edge_train_mode"] == "disjoint",
+        message_ratio=config["dataset"]["edge_message_ratio"],
+        hide=config["dataset"]["task"] == "link_pred",
+    )
+
+
+def steps(config: Config) -> Steps:
+    categorical = []
+    for key, side in (("x", "node"), ("edge_attr", "edge")):
+        name = config["dataset"][f"{side}_encoder_name"].split("+")[0]
+        if not config["dataset"][f"{side}_encoder"] or name in _LINEAR_ENCODERS:
+            categorical.append((key, False))
+        elif name in _LOOKUP_ENCODERS:
+            categorical.append((key, True))
+    return Steps(
+        undirected=config["dataset"]["to_undirected"]
+        or (is_files(config) and not config["dataset"]["directed"]),
+        transforms=tuple(filter(None, (step(config) for step in TRANSFORMS))),
+        remove_features=config["dataset"]["remove_feature"],
+        normalize=config["dataset"]["normalize_features"],
+        categorical=tuple(categorical),
+    )
+
+
+@rule
+def check_data(cfg: CfgNode) -> None:
+    """Refuses what can be refused without reading data, and lets the task follow the dataset."""
+    dataset = cfg.dataset
+    split_rule(cfg)
+    if is_files(cfg) or (other_loaders() and not knows(cfg)):
+        return
+    found = entry(cfg)
+    if found.name == "CSBM":
+        csbm(cfg)
+    if dataset.task == "node" and found.task in ("graph", "link_pred"):
+        # `node` is GraphGym's default, so one grid can sweep node and graph datasets.
+        dataset.task = found.task
+        if cfg.gnn.head == "node":
+            cfg.gnn.head = found.task
+    if dataset.task == "graph" and found.task == "node":
+        raise InputError(f"dataset.task is graph, but {found.name} has a label for each node.")

@@ -1,0 +1,141 @@
+"""From a base config and a few more values to one complete design."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from yacs.config import CfgNode
+
+from graphgym_ext.config import schema
+from graphgym_ext.config.reading import ANY, split_sections
+from graphgym_ext.config.schema import PRESET
+from graphgym_ext.config.text import located
+from graphgym_ext.config.tree import Config, assign, to_node, to_plain
+from graphgym_ext.errors import InputError
+from graphgym_ext.plugin.keys import RULES
+from graphgym_ext.results.layout import flatten
+
+_SPLIT_MODE = "dataset.split_mode"
+
+Overrides = Mapping[str, Any] | Sequence[Any]
+
+
+class Template:
+    """A base config, checked once, from which many designs are resolved.
+
+    Later layers win: defaults, the base, chosen presets, lookup tables, a design's own values.
+    """
+
+    def __init__(self, mapping: Config, where: str = "config") -> None:
+        self.schema = schema.current()
+        self.where = where
+        values, self.presets, self.lookup = split_sections(mapping, where)
+        self.values = self._check_presets(values, where)
+        self._tree = assign(to_plain(self.schema.tree), _without_presets(self.values))
+
+    def clean(self, overrides: Overrides, where: str = "command line") -> dict[str, Any]:
+        """Returns checked dotted values from a mapping or from ``key value key value ...``."""
+        values = dict(overrides) if isinstance(overrides, Mapping) else _pairs(overrides)
+        return self._check_presets(self.schema.clean(values, where), where)
+
+    def resolve(self, own: dict[str, Any]) -> Config:
+        """Returns the complete config of a design, given its own values from :meth:`clean`."""
+        layered = self._from_presets(self.values | own)
+        if self.lookup:
+            layered |= self._from_tables(self.schema.defaults | self.values | layered | own)
+        layered |= own
+        node = to_node(self._tree)
+        assign(node, _without_presets(layered))
+        if node.dataset.split != self.schema.defaults["dataset.split"] and not (
+            _SPLIT_MODE in layered or _SPLIT_MODE in self.values
+        ):
+            node.dataset.split_mode = "random"  # GraphGym's default, and what the shares ask for.
+        node.gnn.layers_post_mp = max(node.gnn.layers_post_mp, 1)
+        for check in RULES:
+            check(node)
+        _follow_task(node)
+        return to_plain(node)
+
+    def _check_presets(self, values: dict[str, Any], where: str) -> dict[str, Any]:
+        for key in filter(lambda key: key.startswith(PRESET), values):
+            group = key.removeprefix(PRESET)
+            if group not in self.presets:
+                raise InputError(
+                    f"{where}: {key} names no group under `presets:` in {self.where}, "
+                    f"which has {', '.join(self.presets) or 'none'}."
+                )
+            try:
+                values[key] = schema.choose(values[key], tuple(self.presets[group]))
+            except InputError as error:
+                raise located(f"{where}: {key}", error) from None
+        return values
+
+    def _from_presets(self, chosen: dict[str, Any]) -> dict[str, Any]:
+        layered: dict[str, Any] = {}
+        for group, options in self.presets.items():
+            if PRESET + group in chosen:
+                layered |= options[chosen[PRESET + group]]
+        return layered
+
+    def _from_tables(self, values: dict[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for table in self.lookup:
+            wanted = [_fold(values.get(key)) for key in table["match"]]
+            for row in table["rows"]:
+                for cell, value in zip(row, wanted, strict=False):
+                    if cell != ANY and _fold(cell) != value:
+                        break
+                else:
+                    cells = zip(table["set"], row[len(wanted) :], strict=True)
+                    found |= {key: cell for key, cell in cells if cell != ANY}
+        return found
+
+
+def resolve(mapping: Config, overrides: Overrides = ()) -> Config:
+    """Returns the complete, checked config. Resolving that again changes nothing.
+
+    Args:
+        mapping: Nested or dotted keys, as from :func:`read_yaml`.
+        overrides: A mapping, or ``key value ...`` as on the command line.
+    """
+    template = Template(mapping)
+    return template.resolve(template.clean(overrides))
+
+
+def without_defaults(config: Config) -> Config:
+    """Returns a short config that resolves to this one, here and under GraphGym's defaults."""
+    defaults = schema.current().defaults
+    stock = schema.current().stock_defaults
+    given = {k: v for k, v in flatten(config) if not v == defaults[k] == stock[k]}
+    return assign({}, given | {_SPLIT_MODE: config["dataset"]["split_mode"]})
+
+
+def _pairs(words: Sequence[Any]) -> dict[str, Any]:
+    values, rest = {}, iter(words)
+    for word in rest:
+        key, equals, value = str(word).partition("=")
+        try:
+            values[key] = value if equals else next(rest)
+        except StopIteration:
+            raise InputError(f"command line: {key} has no value.") from None
+    return values
+
+
+def _without_presets(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if not key.startswith(PRESET)}
+
+
+def _fold(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _follow_task(node: CfgNode) -> None:
+    """Does what GraphGym's ``assert_cfg`` does, without a warning for each design."""
+    dataset, model = node.dataset, node.model
+    if "classification" in dataset.task_type and model.loss_fun == "mse":
+        model.loss_fun = "cross_entropy"
+    if dataset.task_type == "regression" and model.loss_fun == "cross_entropy":
+        model.loss_fun = "mse"
+    if dataset.task == "graph":
+        dataset.transductive = False
+    if node.gnn.head == "default":
+        node.gnn.head = dataset.task

@@ -1,0 +1,28 @@
+"""Every private name of torch that this package uses. ``tests/ops/test_private.py`` pins each."""
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
+from torch.utils._pytree import tree_map_only
+
+__all__ = ["DispatchMode", "tree_map_only"]
+
+is_vmapped = torch._C._functorch.is_batchedtensor
+int8_product = torch._int_mm
+multiplies_bytes = torch.cpu._is_vnni_supported
+FUSED_STEPS = {"adam": torch._fused_adam_, "adamW": torch._fused_adamw_}
+sampled_product = torch.ops.aten._embedding_bag_per_sample_weights_backward
+
+
+def onednn_addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
+
+
+def edits(tensor: Tensor) -> int:
+    """Counts the changes made to a tensor in place."""
+    return tensor._version
+
+
+def operator_parts(operator: torch._ops.OpOverload) -> tuple[object, torch.FunctionSchema]:
+    """Returns an operator's bare kernel and its schema."""
+    return operator._op, operator._schema

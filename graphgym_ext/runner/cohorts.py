@@ -1,0 +1,141 @@
+"""Which runs train together, and turning their configs into what the loop takes."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch.nn import Module
+from torch_geometric.graphgym import register
+from torch_geometric.graphgym.config import cfg
+
+from graphgym_ext.config import schema
+from graphgym_ext.config.tree import Config, live
+from graphgym_ext.data.cache import remember
+from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.splits import Split
+from graphgym_ext.results.layout import flatten
+from graphgym_ext.runner import models, optimizers
+from graphgym_ext.runner.loader import data_key, load_data
+from graphgym_ext.runner.objective import check_split, higher_is_better, objective
+from graphgym_ext.train import engine
+from graphgym_ext.train.loop import Cohort
+from graphgym_ext.train.objective import Objective
+from graphgym_ext.train.optimizer import OPTIMIZERS
+from graphgym_ext.train.spec import PathName, Run, Settings, UnsafeError
+
+# A cohort holds these for each run. Dropout rates are among them, as long as they are not zero.
+_PER_RUN = frozenset(
+    """
+    seed out_dir round train.patience dataset.split_index optim.base_lr optim.weight_decay
+    optim.first_weight_decay optim.scheduler optim.steps optim.lr_decay optim.num_warmup_epochs
+    optim.clip_grad_norm optim.clip_grad_norm_value
+    """.split()  # noqa: SIM905
+)
+
+_on_device: dict[tuple[str, str, torch.device], engine.DeviceData] = {}
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A run to train: a resolved config, and its ``repeat``-th model seed."""
+
+    id: str
+    config: Config
+    seed: int
+    repeat: int
+
+
+def cohort_key(config: Config) -> str:
+    """Returns a key that is equal for configs whose runs may train as one stacked model."""
+    dropouts = {name for name, key in schema.current().keys.items() if key.dropout}
+    shared = {
+        name: value > 0 if name in dropouts else value
+        for name, value in flatten(config)
+        if name not in _PER_RUN
+    }
+    return json.dumps(shared, sort_keys=True, default=str)
+
+
+def device_data(config: Config, corpus: Corpus, device: torch.device) -> engine.DeviceData:
+    """Returns the config's corpus on the device, where it stays for the next runs."""
+    key = (data_key(config), corpus.fingerprint, device)
+    return remember(_on_device, 2, key, lambda: engine.to_device(corpus, device))
+
+
+def ready_model(
+    config: Config, corpus: Corpus, split: Split, seed: int, device: torch.device
+) -> Module:
+    """Builds the model, with any lazy weights given their shapes. The config must be live."""
+    model = models.build_model(corpus, seed)
+    if engine.has_lazy_weights(model):
+        data = device_data(config, corpus, device)
+        engine.try_out(model, data, split, config["train"]["batch_size"])
+    return model
+
+
+def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> Cohort:
+    """Returns the cohort, or raises ``UnsafeError`` if it cannot take this path."""
+    runs = []
+    for spec in specs:
+        config = spec.config
+        corpus, split = load_data(config, spec.repeat)
+        goal = objective(config, corpus)
+        check_split(corpus, split, goal.selection)
+        with live(config):
+            model = ready_model(config, corpus, split, spec.seed, device)
+            built_under = dict(cfg)
+        if path != "plain" and (reason := needs_plain_path(config, model, goal)):
+            raise UnsafeError(reason)
+        runs.append(_run(spec, model, corpus, split, path))
+    torch.set_num_threads(config["num_threads"])
+    train, optim = config["train"], config["optim"]
+    settings = Settings(
+        max_epoch=optim["max_epoch"],
+        metric=goal.selection,
+        higher_is_better=higher_is_better(config, goal.selection),
+        batch_size=train["batch_size"],
+        accumulate=optim["batch_accumulation"],
+        eval_period=train["eval_period"],
+        train_metrics=not train["skip_train_eval"],
+        checkpoint_period=train["ckpt_period"],
+        optimizer=optim["optimizer"],
+        momentum=optim["momentum"],
+        foreign=bool(models.foreign_parts(model)),
+        enter=partial(cfg.update, built_under),  # GraphGym's modules read it as they run.
+    )
+    settings.enter()
+    return engine.make_cohort(runs, device_data(config, corpus, device), goal, settings, path)
+
+
+def _run(spec: RunSpec, model: Module, corpus: Corpus, split: Split, path: PathName) -> Run:
+    optim = spec.config["optim"]
+    return Run(
+        id=spec.id,
+        seed=spec.seed,
+        model=model,
+        split=split,
+        weight_decay=optimizers.weight_decays(spec.config, model, corpus),
+        rates=[] if path == "plain" else optimizers.learning_rates(optim),
+        build_optimizer=partial(optimizers.build_optimizer, optim),
+        clip=optim["clip_grad_norm_value"] if optim["clip_grad_norm"] else None,
+        patience=spec.config["train"]["patience"],
+    )
+
+
+def needs_plain_path(config: Config, model: Module, goal: Objective) -> str | None:
+    """Returns what keeps a design off the fast paths, as far as is known without running it."""
+    optimizer, scheduler = config["optim"]["optimizer"], config["optim"]["scheduler"]
+    if reason := models.plain_only(model):
+        return reason
+    # Others' code may keep Python state, such as a counter, which a capture would freeze unseen.
+    for part in models.foreign_parts(model):
+        if config["train"]["path"] == "auto" and not getattr(part, "capture_safe", False):
+            return f"{getattr(part, '__name__', 'a pooling')} is not marked capture_safe"
+    if goal.custom_loss or goal.custom_metrics:
+        return "a registered loss or metric runs in Python"
+    if optimizer not in OPTIMIZERS or not models.is_known(register.optimizer_dict[optimizer]):
+        return f"the optimizer {optimizer} runs in Python"
+    if scheduler == "reduce_on_plateau" or not models.is_known(register.scheduler_dict[scheduler]):
+        return f"the scheduler {scheduler} runs in Python"
+    return None

@@ -1,0 +1,1 @@
+"""From grids to designs, runs and workers."""

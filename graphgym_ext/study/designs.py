@@ -1,0 +1,127 @@
+"""From a base config and a grid to named, resolved designs."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from graphgym_ext.config.reading import read_yaml
+from graphgym_ext.config.template import Template
+from graphgym_ext.config.tree import Config
+from graphgym_ext.config.values import guess
+from graphgym_ext.errors import InputError
+from graphgym_ext.results import Design
+from graphgym_ext.study import space
+from graphgym_ext.study.rows import Row, read_aliases, read_grid
+
+_MAX_NAME_BYTES = 240  # File systems allow 255, and generated configs gain ".yaml_done".
+_ONE_FOR_ALL = ("out_dir", "name_tag", "accelerator")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Which points of a grid become designs: all of them unless a field is set."""
+
+    count: int | None = None
+    alias_file: Path | None = None
+    per_alias: int = 10
+
+
+@dataclass
+class Grid:
+    """The designs of one command, and the name of their results folder."""
+
+    name: str
+    designs: list[Design]
+    single: bool = False
+    keys: dict[str, str] = field(default_factory=dict)  # By alias.
+    baseline: Config | None = None  # Its parameter count is every design's budget.
+
+    @property
+    def folder(self) -> Path:
+        config = self.designs[0].config
+        tag = f"-{_label(config['name_tag'])}" if config["name_tag"] else ""
+        return Path(config["out_dir"]).expanduser() / f"{self.name}{tag}"
+
+
+def single(config_file: Path, overrides: list[str]) -> Grid:
+    """Returns the study of one design."""
+    template = Template(read_yaml(config_file), str(config_file))
+    config = _resolve(template, template.clean(overrides), str(config_file))
+    name = _stem(config_file)
+    return Grid(name, [Design(name, {}, config, [])], single=True)
+
+
+def expand(config_file: Path, grid_file: Path, overrides: list[str], sampling: Sampling) -> Grid:
+    """Returns the study of a grid. An override of a swept key pins it to that one value."""
+    template = Template(read_yaml(config_file), str(config_file))
+    pinned = template.clean(overrides)
+    rows = read_grid(grid_file)
+    blocks = [[_axis(row, template, pinned) for row in block] for block in rows]
+    if sampling.alias_file:
+        aliases = read_aliases(sampling.alias_file)
+        points = space.controlled_points(blocks, aliases, sampling.per_alias)
+    elif sampling.count:
+        points = space.random_points(blocks, sampling.count)
+    else:
+        points = space.every_point(blocks)
+
+    base = _stem(config_file)
+    designs: dict[frozenset[str], Design] = {}
+    for point in list(points):
+        parts = [f"{choice.alias}={_label(choice.value)}" for choice in point]
+        name = _shorten("-".join([base, *parts]))
+        own = {key: value for choice in point for key, value in choice.sets.items()}
+        config = _resolve(template, own | pinned, f"{grid_file}, design {name}")
+        design = Design(name, {choice.alias: choice.value for choice in point}, config, [])
+        if designs.setdefault(frozenset(parts), design).config != config:
+            raise InputError(
+                f"{grid_file}: two different designs would both be called {name}. "
+                "Give each key an alias of its own."
+            )
+    for key in _ONE_FOR_ALL:
+        if len({design.config[key] for design in designs.values()}) > 1:
+            raise InputError(f"{grid_file}: {key} cannot be swept, since one command has one.")
+    keys = {row.alias: row.key for block in rows for row in block}
+    return Grid(f"{base}_grid_{grid_file.stem}", list(designs.values()), keys=keys)
+
+
+def _axis(row: Row, template: Template, pinned: dict[str, Any]) -> space.Axis:
+    choices: dict[str, space.Choice] = {}
+    for text in row.values:
+        sets = {
+            key: pinned.get(key, value)
+            for key, value in template.clean({row.key: text}, row.where).items()
+        }
+        # A key of another GraphGym that asks for nothing new sets nothing.
+        value = next(iter(sets.values())) if sets else guess(text)
+        choices.setdefault(repr(value), space.Choice(row.alias, value, sets))
+        if isinstance(text, dict):
+            raise InputError(f"{row.where}: {row.key} takes plain values.")
+    return list(choices.values())
+
+
+def _resolve(template: Template, own: dict[str, Any], where: str) -> Config:
+    try:
+        return template.resolve(own)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"(?<=.)\.ya?ml(_done)?$", "", path.name, flags=re.IGNORECASE)
+
+
+def _label(value: Any) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return re.sub(r"[^\w.,+-]", lambda unsafe: quote(unsafe[0], safe=""), text)
+
+
+def _shorten(name: str) -> str:
+    raw = name.encode()
+    if len(raw) <= _MAX_NAME_BYTES:
+        return name
+    head = raw[: _MAX_NAME_BYTES - 13].decode(errors="ignore")
+    return f"{head}~{hashlib.sha256(raw).hexdigest()[:12]}"

@@ -1,0 +1,96 @@
+"""The two things that workers do: look at designs before anything trains, and train."""
+
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from graphgym_ext.config.tree import Config
+from graphgym_ext.errors import InputError
+from graphgym_ext.results import RunResult
+from graphgym_ext.runner import budget
+from graphgym_ext.runner.loader import load_corpus
+from graphgym_ext.runner.runs import RunSpec, check_design, cohort_key, count_params, train_runs
+from graphgym_ext.study.executor import Site
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A design that has met its data: its final config, its data's identity and its rough cost."""
+
+    config: Config
+    cohort: str
+    fingerprint: str
+    cost: float
+    off_budget: float  # The share by which its parameters exceed its budget.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Designs of one dataset, by name, to be prepared together."""
+
+    configs: dict[str, Config]
+    baseline: Config | None
+    build_models: bool = True
+
+
+def prepare(batches: dict[int, Batch], site: Site) -> Iterator[tuple[int, dict[str, Prepared]]]:
+    """Loads each design's data, meets its parameter budget, and builds its model."""
+    _select(site)
+    for key, batch in batches.items():
+        prepared = {}
+        for name, config in batch.configs.items():
+            try:
+                prepared[name] = _prepare(config, batch)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+            except Exception:  # Most likely in a user's loader.
+                raise InputError(f"{name} cannot be loaded.\n{traceback.format_exc()}") from None
+            if site.progress:
+                site.progress(1)
+        yield key, prepared
+
+
+def _prepare(config: Config, batch: Batch) -> Prepared:
+    torch.set_num_threads(config["num_threads"])
+    corpus = load_corpus(config)
+    config = budget.match(config, batch.baseline)
+    if batch.build_models:
+        _check(config)
+    gnn = config["gnn"]
+    layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
+    # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
+    size = 1e5 + (corpus.num_nodes + corpus.data.num_edges / 8) * gnn["dim_inner"]
+    cost = config["optim"]["max_epoch"] * layers * size
+    target = config["model"]["budget"]
+    off_budget = count_params(config) / target - 1 if target else 0.0
+    return Prepared(config, cohort_key(config), corpus.fingerprint, cost, off_budget)
+
+
+def _select(site: Site) -> torch.device:
+    device = torch.device(site.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def _check(config: Config) -> None:
+    try:
+        check_design(config)
+    except (ValueError, ImportError) as error:  # A layer refuses its arguments or lacks a package.
+        raise InputError(str(error)) from None
+    except Exception:
+        # Such as a model too large for memory: its runs fail, with a record, and the rest go on.
+        return
+
+
+def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult]]:
+    """Trains runs, and yields each as it ends."""
+    device = _select(site)
+    for result in train_runs(list(runs.values()), device, site.scratch, site.progress):
+        if result.record.status == "failed" and device.type == "cuda":
+            # After a device-side fault every later run would fail too. This then raises, the
+            # worker dies, and a fresh one takes over.
+            torch.cuda.synchronize(device)
+        yield result.record.id, result
