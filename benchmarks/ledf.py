@@ -16,7 +16,7 @@ from graphgym_ext.cli.options import add_overrides
 from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import Config
 from graphgym_ext.runner.runs import RunSpec, check_design, train_runs
-from graphgym_ext.study.designs import Sampling, expand
+from graphgym_ext.study import expand
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 
@@ -49,7 +49,7 @@ def main() -> None:
 
     print("| design | loading and rewiring, s | epoch, median ms | range | peak MB |")
     print("|---" * 5 + "|")
-    for design in expand(args.config, args.grid, args.opts, Sampling()).designs:
+    for design in expand(args.config, args.grid, args.opts).designs:
         start = time.process_time()
         check_design(design.config)
         loading = time.process_time() - start

@@ -2,6 +2,8 @@
 
 import importlib
 
+from graphgym_ext.plugin.registry import seal
+
 MODULES = """
     components.optimizers compat.mends config.dataset components.rewiring components.dcc
     components.encoders components.readouts components.rivals components.ledf components.node_models
@@ -10,3 +12,4 @@ MODULES = """
 
 for _module in MODULES:
     importlib.import_module(f"graphgym_ext.{_module}")
+seal()

@@ -1,5 +1,6 @@
 """What commands print: progress, tables and counts. Users' text is never read as markup."""
 
+import math
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,12 @@ def console(stderr: bool = False) -> Console:
     """Returns a console that prints text as it is, and does not fold lines in a pipe."""
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
-        stderr=stderr, markup=False, emoji=False, highlight=False, width=160 if piped else None
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=160 if piped else None,
+        force_jupyter=False,
     )
 
 
@@ -39,11 +45,15 @@ class Bar:
     it, because workers are forked while it shows.
     """
 
-    def __init__(self, title: str, items: int, unit: str, steps: int | None = None) -> None:
+    def __init__(
+        self, title: str, items: int, unit: str, steps: int | None = None, quiet: bool = False
+    ) -> None:
         self.title, self.items, self.unit, self.steps = title, items, unit, steps or items
         self.items_done = self.steps_seen = self.steps_used = self.steps_allowed = 0
         self.console = console(stderr=True)
-        self.start = self.drawn = time.monotonic()
+        self.start = time.monotonic()
+        self.drawn = math.inf if quiet else self.start
+        self.shown = self.console.is_terminal and not quiet
         self.bar = Progress(
             TextColumn(title),
             BarColumn(),
@@ -57,12 +67,12 @@ class Bar:
         self.task = self.bar.add_task("", total=1.0)
 
     def __enter__(self) -> Self:
-        if self.console.is_terminal:
+        if self.shown:
             self.bar.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.console.is_terminal:
+        if self.shown:
             self.bar.stop()
 
     def step(self, count: int) -> None:

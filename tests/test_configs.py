@@ -13,7 +13,7 @@ from graphgym_ext.config.reading import read_yaml
 from graphgym_ext.config.template import resolve
 from graphgym_ext.results.layout import flatten
 from graphgym_ext.runner.runs import RunSpec, train_runs
-from graphgym_ext.study.designs import Sampling, expand, single
+from graphgym_ext.study import expand
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = [path for path in ROOT.glob("configs/**/*.yaml") if path.parent.name != "tables"]
@@ -52,10 +52,10 @@ def rings(format, name, folder):
 
 def designs(file):
     if file.endswith(".yaml"):
-        return single(ROOT / file, []).designs
+        return expand(ROOT / file, None).designs
     base = re.search(r"configs/\S+\.yaml", (ROOT / file).read_text())
     assert base, f"{file} must name its base config in a comment"
-    return expand(ROOT / base[0], ROOT / file, [], Sampling()).designs
+    return expand(ROOT / base[0], ROOT / file).designs
 
 
 def components(config):

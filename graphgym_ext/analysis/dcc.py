@@ -127,4 +127,6 @@ def _heat_map(s: Tensor, nodes: list[int], title: str) -> Spec:
     axis = {"title": "nodes, by strongest prototype", "labels": False, "ticks": False}
     place = {"x": {"field": "node", "axis": axis}, "y": {"field": "prototype"}}
     color = quantity("weight", "weight", scheme="blues", domain=[0, 1])
-    return chart(rows, title, mark("rect", place | {"color": color}))
+    return chart(
+        rows, title, mark("rect", place | {"color": color, "description": {"field": "weight"}})
+    )

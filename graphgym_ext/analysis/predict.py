@@ -33,11 +33,14 @@ def predict(
         index = read_pairs(pairs, corpus, dataset.reading(trained.config))
         attrs = split.attrs | {"edge_label_index": index, "edge_label": torch.zeros_like(index[0])}
         trained = replace(trained, split=replace(split, attrs=attrs))
+    return tabulate(trained, with_split=data is None and pairs is None)
 
-    outputs = trained.scores()
+
+def tabulate(trained: Trained, with_split: bool) -> tuple[pd.DataFrame, dict[str, float]]:
+    corpus, split, outputs = trained.corpus, trained.split, trained.scores()
     columns = _names(trained) | _answers(corpus, outputs, trained.config["model"]["thresh"])
     scores = {}
-    if data is None and pairs is None:
+    if with_split:
         columns["split"] = np.full(len(outputs), "", dtype=object)
         goal, y = objective(trained.config, corpus), split.attrs.get("edge_label", corpus.data.y)
         for part in PARTS:

@@ -1,21 +1,27 @@
 """A finished run, opened again."""
 
+import copy
+import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
 from torch_geometric.graphgym.config import cfg
 
+from graphgym_ext.components.plain import PlainNetwork
 from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import Config, live, to_plain
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import layout
+from graphgym_ext.results.plan import naming_needs
 from graphgym_ext.results.record import RunRecord
 from graphgym_ext.runner.loader import load_data, load_unlabelled
 from graphgym_ext.runner.models import build_model, foreign_parts
@@ -24,6 +30,8 @@ from graphgym_ext.train.full_batch import WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
 
 _CPU = torch.device("cpu")
+_NOTHING = torch.empty(0, dtype=torch.long)
+_NO_SPLIT = Split(_NOTHING, _NOTHING, _NOTHING, 0, "fixed")
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,23 @@ class Trained:
             return make_batch(self._whole())
         ids = torch.arange(self.corpus.num_graphs) if graph_ids is None else torch.tensor(graph_ids)
         return make_batch(GraphStore(self.corpus, _CPU).exactly(ids))
+
+    @property
+    def module(self) -> Module:
+        """The user's own module, if the model was given as one, and otherwise ``model``."""
+        own = (part.module for part in self.model.modules() if isinstance(part, PlainNetwork))
+        return next(own, self.model)
+
+    def predict(self, data: Any = None) -> pd.DataFrame:
+        """Returns the table of the ``predict`` command, for the run's own data or for new data."""
+        from graphgym_ext.analysis.predict import tabulate
+
+        # A copy, since a layer may cache the first graph that it sees.
+        own = replace(self, model=copy.deepcopy(self.model))
+        if data is not None:
+            corpus = load_unlabelled(self.config, data, self.corpus.schema())
+            own = replace(own, corpus=corpus, split=_NO_SPLIT)
+        return tabulate(own, with_split=data is None)[0]
 
     def scores(self) -> Tensor:
         """Returns raw ``[n, outputs]`` scores for every node, graph or link."""
@@ -79,14 +104,13 @@ def load_trained(
     if not weights.is_file():
         cause = "train.enable_ckpt was off" if record.status == "ok" else f"it {record.status}"
         raise InputError(f"{run_dir} has no trained weights: {cause}.")
-    config = resolve(record.config, overrides)
+    if not zipfile.is_zipfile(weights):
+        raise InputError(f"{weights} is damaged. The command that trained it trains it again.")
+    with naming_needs(run_dir):
+        config = resolve(record.config, overrides)
     saved = torch.load(weights, map_location=_CPU, weights_only=True)
     if data is not None:
-        corpus, nothing = (
-            load_unlabelled(config, data, saved["schema"]),
-            torch.empty(0, dtype=torch.long),
-        )
-        split = Split(nothing, nothing, nothing, 0, "fixed")
+        corpus, split = load_unlabelled(config, data, saved["schema"]), _NO_SPLIT
     else:
         corpus, split = load_data(config, record.repeat)
         if corpus.fingerprint != record.data_fingerprint:

@@ -8,6 +8,7 @@ import argparse
 import atexit
 import importlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -57,6 +58,7 @@ def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in commands:
         top.parse_args(words or ["--help"])
     args = commands[words[0]].parse_intermixed_args(words[1:])
+    args.command = shlex.join([top.prog, *words])
     try:
         code = args.run(args) or 0
         sys.stdout.flush()

@@ -12,8 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphgym_ext.report.summary import print_summary
+    from graphgym_ext.report import Study, summary
     from graphgym_ext.results import ResultStore
 
-    print_summary(args.dir, ResultStore(args.dir).aggregate(args.metric))
+    ResultStore(args.dir).aggregate(args.metric)
+    summary.print_summary(Study(args.dir, args.metric))
     return 0

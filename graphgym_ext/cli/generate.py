@@ -26,9 +26,10 @@ def run(args: argparse.Namespace) -> int:
     from graphgym_ext.config.template import without_defaults
     from graphgym_ext.results.layout import to_yaml
     from graphgym_ext.runner import budget
+    from graphgym_ext.study import expand
     from graphgym_ext.terminal import count
 
-    study = options.read_study(args)
+    study = expand(args.config, overrides=args.opts, **options.grid_arguments(args))
     changed = {"out_dir": str(study.folder), "name_tag": ""}
     configs = {d.name: budget.match(d.config, study.baseline) | changed for d in study.designs}
     folder = args.out_dir / study.name

@@ -16,6 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     load_graphgym(args.plugin)
-    from graphgym_ext.cli.session import run_study
-
-    return run_study(options.read_study(args), args, report=not args.no_report)
+    return options.run_study(args, **options.grid_arguments(args), report=not args.no_report)

@@ -3,12 +3,10 @@
 import argparse
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from graphgym_ext.cli import FAILED_RUNS
 from graphgym_ext.errors import InputError
-
-if TYPE_CHECKING:
-    from graphgym_ext.study.designs import Grid
 
 
 def add_plugin(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +30,7 @@ def add_config(parser: argparse.ArgumentParser, *flags: str, about: str) -> None
 
 
 def add_grid(parser: argparse.ArgumentParser) -> None:
-    """Adds the options of GraphGym's ``configs_gen.py``, for :func:`read_study`."""
+    """Adds the options of GraphGym's ``configs_gen.py``."""
     add = parser.add_argument
     add_config(parser, "--config", "--cfg", about="the base config")
     add("--grid", type=Path, required=True, metavar="FILE", help="the grid file")
@@ -63,25 +61,38 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_study(args: argparse.Namespace) -> "Grid":
-    """Returns the designs that the options of :func:`add_grid` describe."""
-    from graphgym_ext.config.reading import read_yaml
-    from graphgym_ext.study.designs import Sampling, expand
+def grid_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the options of :func:`add_grid` as ``study.grid`` takes them."""
+    from graphgym_ext.study.designs import Sampling
+    from graphgym_ext.study.rows import read_aliases
 
     if args.sample_num and args.sample != 0 and not args.sample_alias:
         raise InputError("--sample_num needs --sample_alias. For N random designs, use --sample N.")
-    number = args.sample_num or Sampling.per_alias
-    count = number if args.sample == 0 else args.sample
-    study = expand(args.config, args.grid, args.opts, Sampling(count, args.sample_alias, number))
-    if args.config_budget:
-        if any(design.config["model"]["budget"] for design in study.designs):
-            raise InputError("Set either model.budget or --config_budget, not both.")
-        study.baseline = read_yaml(args.config_budget)
-    return study
+    counted = args.sample == 0 or args.sample_alias
+    return {
+        "rows": args.grid,
+        "sample": (args.sample_num or Sampling.per_alias) if counted else args.sample,
+        "sample_alias": args.sample_alias and read_aliases(args.sample_alias),
+        "config_budget": args.config_budget,
+    }
+
+
+def run_study(args: argparse.Namespace, **more: Any) -> int:
+    """Calls ``study.grid`` with the options of :func:`add_execution`, and returns the exit code."""
+    from graphgym_ext import study
+
+    names = ("repeat", "workers", "executor", "shard", "dry_run", "command")
+    done = study.grid(args.config, overrides=args.opts, **{n: vars(args)[n] for n in names}, **more)
+    if args.dry_run:
+        return 0
+    if args.mark_done and not done.statuses["missing"] and not done.statuses["failed"]:
+        args.config.rename(f"{args.config}_done")
+    outcome = done.new if args.shard else done.statuses
+    return FAILED_RUNS if outcome["failed"] or outcome["diverged"] else 0
 
 
 def add_execution(parser: argparse.ArgumentParser) -> None:
-    """Adds the options that ``session.run_study`` reads."""
+    """Adds the options that :func:`run_study` reads."""
     add = parser.add_argument
     add("--repeat", type=positive, default=1, metavar="N", help="runs of each design (default 1)")
     add(

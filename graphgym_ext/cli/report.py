@@ -5,7 +5,12 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", type=Path, help="a results folder; its grid may still be running")
+    parser.add_argument(
+        "dir",
+        type=Path,
+        nargs="+",
+        help="a results folder, whose grid may still be running, or several as one study",
+    )
     parser.add_argument(
         "--baseline",
         action="append",
@@ -30,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="print the standard error in paper tables, in place of the standard deviation",
     )
-    parser.add_argument("--out", type=Path, help="the folder to write to (default: dir)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        help="the folder to write to (default: dir; for several, combined/ beside the first)",
+    )
 
 
 def _assignment(text: str) -> tuple[str, str]:

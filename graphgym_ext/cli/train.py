@@ -15,7 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     load_graphgym(args.plugin)
-    from graphgym_ext.cli.session import run_study
-    from graphgym_ext.study.designs import single
-
-    return run_study(single(args.config, args.opts), args, report=False)
+    return options.run_study(args, report=False)

@@ -11,6 +11,7 @@ from graphgym_ext.config.tree import Config
 from graphgym_ext.data import catalogue
 from graphgym_ext.data.builtin import CSBM
 from graphgym_ext.data.cache import Cache
+from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.links import LinkRule
 from graphgym_ext.data.preprocess import Steps
 from graphgym_ext.data.splits import SplitRule
@@ -20,6 +21,8 @@ from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import TRANSFORMS
 
 LOADER = "graphgym_ext"
+# The data that a study in Python was given, by name.
+IN_MEMORY: dict[str, Corpus] = {}
 
 _TASK_TYPES = (
     "classification",
@@ -86,6 +89,10 @@ def other_loaders() -> list:
 
 def is_files(config: Config) -> bool:
     return config["dataset"]["format"].lower() == "files"
+
+
+def is_in_memory(config: Config) -> bool:
+    return config["dataset"]["format"] == "memory"
 
 
 def knows(config: Config) -> bool:
@@ -184,10 +191,12 @@ def check_data(cfg: CfgNode) -> None:
     """Refuses what can be refused without reading data, and lets the task follow the dataset."""
     dataset = cfg.dataset
     split_rule(cfg)
-    if is_files(cfg) or (other_loaders() and not knows(cfg)):
+    if dataset.name in IN_MEMORY:
+        dataset.format = "memory"
+        found = catalogue.Entry(dataset.name, IN_MEMORY[dataset.name].task, "memory")
+    elif is_files(cfg) or is_in_memory(cfg) or (other_loaders() and not knows(cfg)):
         return
-    found = entry(cfg)
-    if found.name == "CSBM":
+    elif (found := entry(cfg)).name == "CSBM":
         csbm(cfg)
     if dataset.task == "node" and found.task in ("graph", "link_pred"):
         # `node` is GraphGym's default, so one grid can sweep node and graph datasets.

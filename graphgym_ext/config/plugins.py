@@ -13,7 +13,9 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphgym_ext.config.code import PLUGIN_PACKAGES, source_files, users_modules
 from graphgym_ext.errors import InputError
+from graphgym_ext.plugin.registry import users_entries
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,27 @@ class Plugin:
     name: str
     module: str
     sources: dict[str, bytes]  # By path, from the folder that holds the top module.
-    digest: str  # Of the code alone: comments and layout do not count.
+    all_sources: dict[str, bytes]  # With those of modules from the user's other folders.
+    digest: str  # Of ``sources``, as ids of format 1 hold it.
 
 
 _LOADED: dict[str, Plugin] = {}
+_REGISTERED: set[tuple[str, str]] = set()
 
 
 def loaded() -> list[Plugin]:
     """Returns the plugins of this process, in the order in which they were loaded."""
     return list(_LOADED.values())
+
+
+def sources() -> dict[str, bytes]:
+    """Returns the plugins' files, and those of the user's other modules that they imported."""
+    return {file: text for plugin in loaded() for file, text in plugin.all_sources.items()}
+
+
+def registered(entry: tuple[str, str]) -> bool:
+    """Tells whether importing a plugin put this name into this registry."""
+    return entry in _REGISTERED
 
 
 def reads(key: str) -> bool:
@@ -40,13 +54,17 @@ def reads(key: str) -> bool:
 
 
 def load(name: str) -> None:
-    """Imports a Python file, a package's folder or a module name, once."""
+    """Imports a Python file, a package's folder, a module, or ``folder/module``, once."""
     path = Path(name)
     if path.suffix == ".py" or (path / "__init__.py").is_file():
         if not path.exists():
             raise InputError(f"--plugin {name}: there is no such file.")
         path = path.resolve()
         root, module = path.parent, path.stem
+    elif "/" in name and path.parent.is_dir():  # The copy in a results folder, before any other.
+        path = path.resolve()
+        root, module = path.parent, path.name
+        sys.path.insert(0, str(root))
     else:
         root, module = Path.cwd(), name
     if str(root) not in sys.path:
@@ -57,7 +75,7 @@ def load(name: str) -> None:
         raise InputError(f"--plugin {name}: another module is called '{module}'. Rename yours.")
     if module in _LOADED:
         return
-    before = set(sys.modules)
+    before, entries = set(sys.modules), users_entries()
     try:
         importlib.import_module(module)
     except Exception as error:
@@ -69,22 +87,32 @@ def load(name: str) -> None:
         raise InputError(
             f"--plugin {name} failed{where}: {type(error).__name__}: {error}"
         ) from None
-    sources = _sources(home, module.partition(".")[0], set(sys.modules) - before)
-    code = [(file, ast.unparse(ast.parse(source))) for file, source in sorted(sources.items())]
-    _LOADED[module] = Plugin(name, module, sources, hashlib.sha256(repr(code).encode()).hexdigest())
+    _REGISTERED.update(users_entries().keys() - entries.keys())
+    PLUGIN_PACKAGES.add(module.partition(".")[0])
+    new = set(sys.modules) - before
+    beside = _sources(home, module.partition(".")[0], new)
+    others: dict[str, bytes] = {}
+    for other in new & users_modules().keys():
+        others |= source_files(other, sys.modules[other].__file__ or "")
+    code = [(file, ast.unparse(ast.parse(source))) for file, source in sorted(beside.items())]
+    digest = hashlib.sha256(repr(code).encode()).hexdigest()
+    _LOADED[module] = Plugin(name, module, beside, others | beside, digest)
 
 
-def restore(plugins: list[Plugin]) -> None:
+def restore(plugins: list[Plugin], sources: dict[str, bytes]) -> None:
     """Imports another process's plugins from their source, since no disk need be shared."""
+    root = Path(tempfile.mkdtemp(prefix="graphgym-ext-"))
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    own = {file for plugin in plugins for file in plugin.all_sources}
+    for file, source in sources.items():
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        (root / file).write_bytes(source)
+        if file not in own:  # This worker may hold an earlier study's version.
+            sys.modules.pop(
+                file.removesuffix(".py").removesuffix("/__init__").replace("/", "."), None
+            )
+    sys.path.insert(0, str(root))
     for plugin in plugins:
-        if plugin.module in _LOADED:
-            continue
-        root = Path(tempfile.mkdtemp(prefix="graphgym-ext-"))
-        atexit.register(shutil.rmtree, root, ignore_errors=True)
-        for file, source in plugin.sources.items():
-            (root / file).parent.mkdir(parents=True, exist_ok=True)
-            (root / file).write_bytes(source)
-        sys.path.insert(0, str(root))
         importlib.import_module(plugin.module)
         _LOADED[plugin.module] = plugin
 

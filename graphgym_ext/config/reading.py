@@ -13,12 +13,16 @@ MAX_FILES = 64
 ANY = "any"
 
 
-def read_yaml(path: str | Path) -> Config:
-    """Returns the checked values that a file and those that it extends set, as a nested dict."""
+def read_yaml(source: str | Path | Config) -> Config:
+    """Returns the checked values that a file or a dict, and the files that it extends, set."""
     values: dict[str, Any] = {}
     presets: dict[str, Any] = {}
     lookup: list[dict[str, Any]] = []
-    for file, mapping in _lineage(Path(path), (), []):
+    if isinstance(source, dict):
+        layers = _with_parents(dict(source), Path("config"), (), [])
+    else:
+        layers = _lineage(Path(source), (), [])
+    for file, mapping in layers:
         own_values, own_presets, own_lookup = split_sections(mapping, str(file))
         values |= own_values
         lookup = [_without(table, own_values) for table in lookup] + own_lookup
@@ -97,7 +101,12 @@ def _lineage(
         raise located(path, error) from None
     if not content:
         raise InputError(f"{path} is empty.")
-    mapping = _mapping(content, str(path))
+    return _with_parents(_mapping(content, str(path)), path, children, found)
+
+
+def _with_parents(
+    mapping: Config, path: Path, children: tuple[Path, ...], found: list[tuple[Path, Config]]
+) -> list[tuple[Path, Config]]:
     parents = mapping.pop("extends", [])
     for parent in parents if isinstance(parents, list) else [parents]:
         _lineage(path.parent / str(parent), (*children, path.resolve()), found)

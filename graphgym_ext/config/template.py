@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch_geometric.graphgym import register
 from yacs.config import CfgNode
 
 from graphgym_ext.config import schema
@@ -34,8 +35,7 @@ class Template:
 
     def clean(self, overrides: Overrides, where: str = "command line") -> dict[str, Any]:
         """Returns checked dotted values from a mapping or from ``key value key value ...``."""
-        values = dict(overrides) if isinstance(overrides, Mapping) else _pairs(overrides)
-        return self._check_presets(self.schema.clean(values, where), where)
+        return self._check_presets(self.schema.clean(as_mapping(overrides), where), where)
 
     def resolve(self, own: dict[str, Any]) -> Config:
         """Returns the complete config of a design, given its own values from :meth:`clean`."""
@@ -43,6 +43,12 @@ class Template:
         if self.lookup:
             layered |= self._from_tables(self.schema.defaults | self.values | layered | own)
         layered |= own
+        # A network may bring defaults of its own, such as those of a user's class.
+        network = register.network_dict.get(
+            layered.get("model.type", self.values.get("model.type"))
+        )
+        for key, value in getattr(network, "config_defaults", {}).items():
+            layered.setdefault(key, self.values.get(key, value))
         node = to_node(self._tree)
         assign(node, _without_presets(layered))
         if node.dataset.split != self.schema.defaults["dataset.split"] and not (
@@ -109,7 +115,9 @@ def without_defaults(config: Config) -> Config:
     return assign({}, given | {_SPLIT_MODE: config["dataset"]["split_mode"]})
 
 
-def _pairs(words: Sequence[Any]) -> dict[str, Any]:
+def as_mapping(words: Overrides) -> dict[str, Any]:
+    if isinstance(words, Mapping):
+        return dict(words)
     values, rest = {}, iter(words)
     for word in rest:
         key, equals, value = str(word).partition("=")

@@ -1,6 +1,8 @@
 """Content hashes, and a disk cache that many processes can fill at once."""
 
+import os
 import random
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -63,11 +65,14 @@ class Cache:
     def get(self, kind: str, inputs: tuple[Any, ...], compute: Callable[[], T]) -> T:
         """Returns ``compute()``, which holds tensors and plain values, and runs at most once."""
         path = self.folder / f"{kind}-{digest(__version__, *inputs)}.pt"
-        if not path.exists():
+        if not zipfile.is_zipfile(path):  # Absent, or cut short by a power failure.
             with self.lock(path.stem):
-                if not path.exists():
+                if not zipfile.is_zipfile(path):
                     value, partial = compute(), path.with_suffix(".partial")
-                    torch.save(value, partial)
+                    with partial.open("wb") as file:
+                        torch.save(value, file)
+                        file.flush()
+                        os.fsync(file.fileno())
                     partial.replace(path)
         # Mapped, so that workers share one copy.
         return torch.load(path, weights_only=True, mmap=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data, Dataset, InMemoryDataset
+from torch_geometric.data import Batch, Data, Dataset, InMemoryDataset
 from torch_geometric.utils import cumsum, index_to_mask, one_hot
 
 from graphgym_ext.data.corpus import PARTS, UNUSED, Corpus
@@ -20,6 +20,7 @@ _SPLIT_KEYS = [f"{part}_{form}" for part in PARTS for form in _SPLIT_FORMS]
 
 def from_pyg(source: Dataset | Sequence[Data] | Data) -> Corpus:
     """Gathers graphs, with the splits that they carry in any of GraphGym's forms."""
+    source = source.to_data_list() if isinstance(source, Batch) else source
     source = [source] if isinstance(source, Data) else source
     if isinstance(source, InMemoryDataset):
         source, stored = _without_splits(source)

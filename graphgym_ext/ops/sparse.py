@@ -3,6 +3,7 @@
 Shapes: the matrix is ``[M, N]`` with ``E`` entries, features are ``[N, F]``, and ``R`` runs stack.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -137,9 +138,13 @@ def _gpu_kernel(device: torch.device) -> Callable[..., Tensor]:
     try:
         from graphgym_ext.ops.sparse_kernel import multiply
 
-        return multiply if torch.equal(multiply(*sample), _reference(*sample)) else _reference
-    except Exception:
-        return _reference
+        if torch.equal(multiply(*sample), _reference(*sample)):
+            return multiply
+        cause = "it gave a wrong result"
+    except Exception as error:
+        cause = repr(error)
+    warnings.warn(f"Sparse products do without the Triton kernel: {cause}", stacklevel=1)
+    return _reference
 
 
 class _Product(torch.autograd.Function):

@@ -31,6 +31,7 @@ class Key:
 Rule = Callable[[CfgNode], None]
 
 KEYS: dict[str, Key] = {}
+BUILT_IN: dict[str, Key] = {}  # Those of KEYS that this package declared.
 RULES: list[Rule] = []
 STOCK_RULES: list[Rule] = []  # Run when GraphGym's own script loads its data.
 
@@ -54,7 +55,7 @@ def _add(node: CfgNode, key: Key, reset: bool = False) -> None:
         node = node.setdefault(group, CfgNode())
     if leaf not in node or key.override or reset:
         node[leaf] = copy.deepcopy(key.default)
-        if key.name.partition(".")[0] not in _REBUILT:
+        if key.name.partition(".")[0] not in GRAPHGYM_GROUPS:
             _OWNED.add(key.name)
 
 
@@ -64,6 +65,6 @@ def _set_defaults(node: CfgNode) -> None:
         _add(node, key, reset=key.name in _OWNED)
 
 
-_REBUILT = ("dataset", "train", "val", "model", "gnn", "optim", "bn", "mem", "share")
+GRAPHGYM_GROUPS = ("dataset", "train", "val", "model", "gnn", "optim", "bn", "mem", "share")
 _OWNED: set[str] = set()
 register.register_config("graphgym_ext", _set_defaults)

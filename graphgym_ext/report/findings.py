@@ -129,7 +129,7 @@ def best_designs(study: Study) -> Table:
 
 def warnings(study: Study) -> list[str]:
     """What limits every conclusion, most serious first."""
-    notes = []
+    notes = [*study.notes, *unlike_versions(study)]
     statuses = study.runs["status"].value_counts()
     if lost := [f"{statuses[status]:,} {status}" for status in STATUSES if status in statuses]:
         notes.append(f"Not all of the {len(study.runs):,} runs have a score: {_join(lost)}.")
@@ -147,6 +147,19 @@ def warnings(study: Study) -> list[str]:
         )
     if names := [p.name for p in study.problems if not p.unit.max()]:
         notes.append(f"With one seed on {_join(names)}, no test is possible. Raise --repeat.")
+    return notes
+
+
+def unlike_versions(study: Study) -> list[str]:
+    """Says where runs that are compared were trained by different software or devices."""
+    notes = []
+    for name, designs in study.planned.items():
+        used: dict[str, set[str]] = defaultdict(set)
+        for run in (run for folders in designs.values() for stored in folders for run in stored.ok):
+            for part, version in (run.versions | {"device": run.device}).items():
+                used[part] |= {version} if version else set()
+        if mixed := [f"{part} {' and '.join(sorted(v))}" for part, v in used.items() if len(v) > 1]:
+            notes.append(f"On {name}, runs come from {'; '.join(mixed)}. That can move scores.")
     return notes
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,12 @@ import pandas as pd
 from graphgym_ext import metrics
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.results import leaderboard, uncertainty
+from graphgym_ext.results.combine import read_folders
 from graphgym_ext.results.problems import choice_aliases
-from graphgym_ext.results.read import StoredDesign, read_folder
+from graphgym_ext.results.read import StoredDesign
 from graphgym_ext.results.table import to_frame
 
+Folders = str | Path | Sequence[str | Path]
 UNSET = "default"  # The value of a choice in a sub-grid that does not sweep it.
 
 
@@ -155,11 +158,12 @@ class Problem:
 
 
 class Study:
-    """Everything in a results folder. ``choices`` lists each choice's values in grid order."""
+    """Everything in some results folders. ``choices`` lists each choice's values in grid order."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        self.designs = read_folder(self.folder)
+    def __init__(self, folder: Folders, metric: str = "auto") -> None:
+        folders = [Path(folder)] if isinstance(folder, str | Path) else list(map(Path, folder))
+        self.folder = folders[0] if len(folders) == 1 else folders[0].resolve().parent / "combined"
+        self.designs, self.notes = read_folders(folders, metric)
         self.runs = to_frame(self.designs)
         self.board = leaderboard(self.runs)
 

@@ -5,8 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import orjson
-
 from graphgym_ext.errors import InputError
 from graphgym_ext.report import findings, formats, page, tables
 from graphgym_ext.report.charts import detail, overview
@@ -14,13 +12,13 @@ from graphgym_ext.report.charts.parts import Figure
 from graphgym_ext.report.charts.render import save_charts
 from graphgym_ext.report.comparisons import compare
 from graphgym_ext.report.methods import find_methods
-from graphgym_ext.report.study import Study
+from graphgym_ext.report.study import Folders, Study
 from graphgym_ext.results import layout
 from graphgym_ext.results.stock import FINAL_WEIGHTS
 
 
 def write_report(
-    folder: str | Path,
+    folder: Folders,
     out: str | Path | None = None,
     baseline: Mapping[str, object] | None = None,
     methods: Sequence[str] | None = None,
@@ -30,17 +28,28 @@ def write_report(
     """Writes ``report.html``, ``report/figures/`` and ``report/tables/``, and returns the page.
 
     Args:
-        folder: A results folder: ours, finished or not, or stock GraphGym's.
+        folder: A results folder: ours, finished or not, or stock GraphGym's. Or a list of them.
         out: Where to write. By default, in ``folder``.
         baseline: For any alias, the value to compare the others with. By default, the first.
         methods: The aliases that make the rows of the paper table. The others are tuned.
         optimistic: Adds a paper table whose epochs and designs are chosen on the test data.
         standard_error: Puts the standard error in the paper tables, in place of the deviation.
     """
-    study = Study(folder)
+    return write_page(Study(folder), out, baseline, methods, optimistic, standard_error)
+
+
+def write_page(
+    study: Study,
+    out: str | Path | None = None,
+    baseline: Mapping[str, object] | None = None,
+    methods: Sequence[str] | None = None,
+    optimistic: bool = False,
+    standard_error: bool = False,
+) -> Path:
+    """:func:`write_report`, for a study that has been read."""
     if optimistic and (study.runs["path"] == FINAL_WEIGHTS).any():
         raise InputError(
-            f"The optimistic figure needs test scores for each epoch: {folder} has none."
+            f"The optimistic figure needs test scores for each epoch: {study.folder} has none."
         )
     comparisons = compare(study, baseline)
     rows = find_methods(study, methods)
@@ -70,7 +79,7 @@ def write_report(
         sections.append((problem, tables.leaderboard_table(study, problem), list(own)))
         figures |= own
 
-    root = Path(folder if out is None else out)
+    root = Path(study.folder if out is None else out)
     drawings = root / "report" / "figures"
     names, failure = save_charts({name: f.spec for name, f in figures.items()}, drawings)
     svgs = {name: (drawings / f"{name}.svg").read_text("utf-8") for name in names}
@@ -106,10 +115,7 @@ def _write_files(
         layout.write_atomic(path, content)
     written += [folder / "figures" / f"{name}.{end}" for name in svgs for end in ("pdf", "svg")]
 
-    index = folder / "layout.json"
+    for path in set(layout.report_files(folder.parent)) - {*written, folder.parent / layout.PAGE}:
+        path.unlink(missing_ok=True)
     names = [path.relative_to(folder).as_posix() for path in written]
-    stale = set(orjson.loads(index.read_bytes())) - set(names) if index.exists() else set()
-    for path in folder.glob("*/*"):
-        if path.relative_to(folder).as_posix() in stale:
-            path.unlink(missing_ok=True)
-    layout.write_atomic(index, layout.to_json(names))
+    layout.write_atomic(folder.parent / layout.REPORT_INDEX, layout.to_json(names), durable=True)

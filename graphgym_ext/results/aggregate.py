@@ -3,6 +3,7 @@
 import io
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -53,9 +54,10 @@ def _design_rows(stored: StoredDesign) -> dict[str, Row]:
         return {}
     settings = [config.get(key) for key in ("round", "tensorboard_agg", "tensorboard_each_run")]
     source = [settings, *([record.id, record.time_s] for record in stored.ok)]
-    if not stored.stock and summary.exists():
+    with suppress(FileNotFoundError, orjson.JSONDecodeError):
         known = orjson.loads(summary.read_bytes())
-        if known["source"] == source:
+        whole = all(path.stat().st_size for path in summary.parent.glob("*/*"))
+        if not stored.stock and whole and known["source"] == source:
             return known["rows"]
     rows = _summarise(stored)
     layout.write_atomic(summary, layout.to_json({"source": source, "rows": rows}))

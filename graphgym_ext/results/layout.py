@@ -5,6 +5,7 @@ import io
 import os
 import re
 import uuid
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -18,7 +19,8 @@ from graphgym_ext.results.record import FORMAT_VERSION, RunRecord
 
 SPLITS = ("train", "val", "test")
 PLAN, RECORD, CONFIG, STATS = "plan.json", "run.json", "config.yaml", "stats.json"
-WEIGHTS = "ckpt/best.pt"
+WEIGHTS, CODE = "ckpt/best.pt", "code"
+PAGE, REPORT, REPORT_INDEX = "report.html", "report", "report/files.json"
 AGG, SUPERSEDED, SCRATCH = "agg", "superseded", ".scratch"
 
 Row = dict[str, Any]
@@ -26,11 +28,25 @@ Row = dict[str, Any]
 _NEGATIVE = re.compile(r"-[0-9.]+(e[-+]?[0-9]+)?")
 
 
-def write_atomic(path: Path, content: bytes) -> None:
-    """Replaces a file, so that a reader or a crash finds either the old content or the new."""
+def flush(path: Path) -> None:
+    """Waits until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomic(path: Path, content: bytes, durable: bool = False) -> None:
+    """Replaces a file, so that a reader or a crash finds either the old content or the new.
+
+    Unless it is ``durable``, a power cut may leave it empty, so it must be one that is made again.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
+        if durable:
+            flush(partial)
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)
@@ -71,6 +87,38 @@ def read_record(folder: Path) -> RunRecord | None:
         return None
     check_version(content, folder / RECORD)
     return RunRecord(**content)
+
+
+def read_whole(folder: Path) -> RunRecord | None:
+    """Reads a run's record, unless any of the run's files is damaged. Weights may be deleted."""
+    record = read_record(folder)
+    if record is None or record.status != "ok":
+        return record
+    least = {"train": record.epochs - 1, "val": record.best_epoch, "test": record.best_epoch}
+    splits = SPLITS[: 2 + (record.test is not None)]
+    logs = all(_last_epoch(f"{folder}/{split}/{STATS}") >= (least[split] or 0) for split in splits)
+    archives = [path for path in [folder / WEIGHTS] if path.exists()]
+    return record if logs and all(map(zipfile.is_zipfile, archives)) else None
+
+
+def _last_epoch(path: str) -> int:
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+        last = content[content.rfind(b"\n", 0, -1) + 1 :]
+        return -1 if b"\0" in content else orjson.loads(last)["epoch"]
+    except (FileNotFoundError, orjson.JSONDecodeError):
+        return -1
+
+
+def report_files(root: Path) -> list[Path]:
+    """The files that the last report wrote. Others in its folder are the user's."""
+    try:
+        names = set(orjson.loads((root / REPORT_INDEX).read_bytes()))
+    except (FileNotFoundError, orjson.JSONDecodeError):
+        names = set()
+    own = [p for p in (root / REPORT).glob("*/*") if f"{p.parent.name}/{p.name}" in names]
+    return [*own, *(path for path in (root / PAGE, root / REPORT_INDEX) if path.exists())]
 
 
 def to_json(content: object) -> bytes:

@@ -1,6 +1,8 @@
 """What a results folder is meant to hold, so that missing runs can be counted."""
 
+import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,8 +10,12 @@ from typing import Any
 import orjson
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.results.layout import AGG, SCRATCH, SUPERSEDED, check_version, to_json
+from graphgym_ext.results.layout import AGG, CODE, PLAN, SCRATCH, SUPERSEDED, check_version, to_json
 from graphgym_ext.results.record import FORMAT_VERSION
+
+
+class DamagedPlanError(InputError):
+    """A ``plan.json`` cannot be read. The next command writes it anew."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +41,19 @@ class Design:
 class Plan:
     """The designs of one command. The runs of a ``single`` design lie directly in the folder.
 
-    ``keys`` gives the config key that each alias stands for.
+    ``keys`` gives the config key that each alias stands for. ``code`` holds the user's source
+    files, which are stored beside the plan, and ``modules`` names the plugins among them.
+    ``given`` names the components and datasets that were Python objects.
     """
 
     designs: list[Design]
     single: bool = False
     plugins: list[str] = field(default_factory=list)
     keys: dict[str, str] = field(default_factory=dict)
+    command: str = ""
+    modules: list[str] = field(default_factory=list)
+    given: list[str] = field(default_factory=list)
+    code: dict[str, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         taken = {AGG, SUPERSEDED, SCRATCH, "", ".", ".."}
@@ -52,6 +64,11 @@ class Plan:
 
     def folder(self, root: Path, design: Design) -> Path:
         return root if self.single else root / design.name
+
+    def plugin_options(self, root: Path) -> list[str]:
+        """The options that load the plugins: their stored copies, if the folder has them."""
+        names = [str(root / CODE / module) for module in self.modules] or self.plugins
+        return [word for name in names for word in ("--plugin", name)]
 
     def slots(self, root: Path) -> Iterator[tuple[Path, Design, PlannedRun]]:
         """Yields each run with the folder where it belongs."""
@@ -68,6 +85,7 @@ class Plan:
                 "name": design.name,
                 "aliases": design.aliases,
                 "changes": {k: v for k, v in design.config.items() if v != base.get(k)},
+                "without": [key for key in base if key not in design.config],
                 "runs": design.runs,
             }
             for design in self.designs
@@ -78,6 +96,10 @@ class Plan:
                 "single": self.single,
                 "plugins": self.plugins,
                 "keys": self.keys,
+                "command": self.command,
+                "modules": self.modules,
+                "given": self.given,
+                "code": sorted(self.code),
                 "base": base,
                 "designs": designs,
             }
@@ -92,14 +114,33 @@ class Plan:
                 Design(
                     design["name"],
                     design["aliases"],
-                    content["base"] | design["changes"],
+                    {k: v for k, v in content["base"].items() if k not in design.get("without", ())}
+                    | design["changes"],
                     [PlannedRun(**run) for run in design["runs"]],
                 )
                 for design in content["designs"]
             ]
         except (orjson.JSONDecodeError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is damaged. Delete it and run the same command again: "
-                "finished runs are kept."
+            raise DamagedPlanError(
+                f"{path} is damaged. Run the same command again: finished runs are kept."
             ) from error
-        return cls(designs, content["single"], content["plugins"], content["keys"])
+        names = ("single", "plugins", "keys", "command", "modules", "given")
+        code = dict.fromkeys(content.get("code", ()), b"")  # The files themselves are not read.
+        return cls(designs, **{name: content[name] for name in names if name in content}, code=code)
+
+
+@contextmanager
+def naming_needs(path: Path | None) -> Iterator[None]:
+    """Adds to the refusal of a stored config or run what else it was trained with."""
+    try:
+        yield
+    except InputError as error:
+        roots = [root for root in (path.parents[:2] if path else ()) if (root / PLAN).exists()]
+        plan = Plan.read(roots[0] / PLAN) if roots else Plan([])
+        if plan.given:
+            hint = f"It comes from a study in Python, which was given {', '.join(plan.given)}."
+        elif plan.plugins:
+            hint = f"It was trained with {shlex.join(plan.plugin_options(roots[0]))}"
+        else:
+            raise
+        raise InputError(f"{error}\n{hint}") from None

@@ -11,6 +11,8 @@ from graphgym_ext.results import layout, stock
 from graphgym_ext.results.plan import Design, Plan
 from graphgym_ext.results.record import RunRecord
 
+_DAMAGED = "Its files are damaged. The same command trains it again."
+
 
 @dataclass
 class StoredDesign:
@@ -73,7 +75,7 @@ def _read_one(root: Path, metric: str) -> list[StoredDesign]:
     if not folders:
         return []
     name = root.resolve().name
-    records = [record for record in map(layout.read_record, folders) if record]
+    records = [record for record in map(layout.read_whole, folders) if record]
     if records:  # One design of a grid.
         return [StoredDesign(Design(name, {}, records[0].config, []), root, records)]
     config = stock.read_config(root)
@@ -100,9 +102,12 @@ def _read_many(root: Path, metric: str) -> list[StoredDesign]:
 def _read_planned(design: Design, folder: Path, plan: Plan) -> StoredDesign:
     records = []
     for run in design.runs:
-        record = layout.read_record(folder / str(run.seed))
+        slot = folder / str(run.seed)
+        record = layout.read_whole(slot)
         if record is None or record.id != run.id:
+            damaged = record is None and (slot / layout.RECORD).exists()
             record = RunRecord(run.id, run.seed, run.repeat, _dataset(design), "missing", {})
+            record.error = _DAMAGED if damaged else None
         record.config, record.repeat = design.config, run.repeat
         records.append(record)
     return StoredDesign(design, folder, records, plan)

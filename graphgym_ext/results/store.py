@@ -4,6 +4,8 @@ import shutil
 import tempfile
 import uuid
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -11,8 +13,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import layout, superseded
-from graphgym_ext.results.plan import Design, Plan
-from graphgym_ext.results.record import RunResult
+from graphgym_ext.results.plan import DamagedPlanError, Design, Plan
+from graphgym_ext.results.record import RunRecord, RunResult
+from graphgym_ext.terminal import count
 
 
 class ResultStore:
@@ -26,6 +29,7 @@ class ResultStore:
         self.folder = Path(folder)
         self.scratch = self.folder / layout.SCRATCH
         self._staging = self.scratch / f"writer-{uuid.uuid4().hex}"
+        self.notices: list[str] = []
         self._alive: BaseFileLock | None = None
         self._slots: dict[str, list[tuple[Path, Design]]] = defaultdict(list)
 
@@ -38,14 +42,24 @@ class ResultStore:
             self._alive = None
             shutil.rmtree(self._staging, ignore_errors=True)
 
-    def adopt(self, plan: Plan) -> set[str]:
+    def adopt(
+        self, plan: Plan, present_ids: Callable[[RunRecord], Iterable[str]] = lambda record: ()
+    ) -> set[str]:
         """Makes ``plan`` the folder's plan, and returns the ids of the runs that need no training.
 
         Runs outside the plan move to ``superseded/``, and come back when a plan wants them.
+        ``notices`` then says so. A run of format 1 stands in for any of its ``present_ids``.
         """
-        content, path = plan.to_json(), self.folder / layout.PLAN
+        path = self.folder / layout.PLAN
         with self._lock():
-            if self._others_alive() and not (path.exists() and self._agrees(plan, Plan.read(path))):
+            found = superseded.find_runs(self.folder, plan.single)
+            shelved = superseded.find_superseded(self.folder, plan.single)
+            superseded.keep_former_ids(plan, found | shelved, present_ids)
+            earlier = None
+            with suppress(FileNotFoundError, DamagedPlanError):
+                earlier = Plan.read(path)
+            same = earlier is not None and self._agrees(plan, earlier)
+            if self._others_alive() and not same:
                 raise InputError(
                     f"Another command is writing different runs to {self.folder}. "
                     "Wait for it to end, or choose another out_dir."
@@ -54,8 +68,13 @@ class ResultStore:
                 self._staging.mkdir(exist_ok=True)
                 self._alive = FileLock(self._staging / "alive", thread_local=False)
                 self._alive.acquire()
-            finished = superseded.rearrange(self.folder, plan, self._staging)
-            layout.write_atomic(path, content)
+            finished, shelf, moved = superseded.rearrange(self.folder, plan, found, self._staging)
+            if not same or any(run.id not in finished for _, _, run in plan.slots(self.folder)):
+                for stale in layout.report_files(self.folder):
+                    stale.unlink()
+            self._store_code(plan, set(earlier.code if earlier else ()))
+            layout.write_atomic(path, plan.to_json(), durable=True)
+        self.notices = _notices(shelf, moved, earlier, plan)
         self._slots.clear()
         for slot, design, run in plan.slots(self.folder):
             self._slots[run.id].append((slot, design))
@@ -94,6 +113,15 @@ class ResultStore:
         self.scratch.mkdir(parents=True, exist_ok=True)
         return FileLock(self.scratch / "lock")
 
+    def _store_code(self, plan: Plan, earlier: set[str]) -> None:
+        folder = self.folder / layout.CODE
+        for path in list(folder.rglob("*.py")):
+            if path.relative_to(folder).as_posix() in earlier - plan.code.keys():
+                path.unlink()
+        for name, source in plan.code.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            layout.write_atomic(folder / name, source)
+
     def _agrees(self, *plans: Plan) -> bool:
         ours, theirs = ({path: run.id for path, _, run in p.slots(self.folder)} for p in plans)
         return ours == theirs
@@ -111,7 +139,7 @@ class ResultStore:
         return alive
 
     def _publish(self, content: dict[str, bytes], slot: Path) -> None:
-        """Builds the run's folder out of sight, then gives it its name in one step."""
+        """Builds the run's folder out of sight and on the disk, then names it in one step."""
         draft = self._staging / uuid.uuid4().hex
         try:
             draft.mkdir()
@@ -119,6 +147,8 @@ class ResultStore:
                 if "/" in name:
                     (draft / name).parent.mkdir()
                 (draft / name).write_bytes(data)
+            for path in (*draft.rglob("*"), draft):
+                layout.flush(path)
             try:
                 draft.rename(slot)
             except OSError:
@@ -126,11 +156,12 @@ class ResultStore:
                     raise
                 with self._lock():
                     self._replace_unfinished(draft, slot)
+            layout.flush(slot.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _replace_unfinished(self, draft: Path, slot: Path) -> None:
-        present = layout.read_record(slot)
+        present = layout.read_whole(slot)
         if present is None:
             superseded.set_aside(self.folder, [slot])
             slot.parent.mkdir(exist_ok=True)
@@ -139,3 +170,21 @@ class ResultStore:
         else:
             return  # Another command finished the same run first.
         draft.rename(slot)
+
+
+def _notices(shelf: Path | None, moved: superseded.Found, old: Plan | None, new: Plan) -> list[str]:
+    damaged = sum(run is None and (path / layout.RECORD).exists() for path, run in moved.items())
+    others = sum(not run or run.status != "failed" for run in moved.values()) - damaged
+    notices = []
+    if damaged:
+        notices.append(f"Moved {count(damaged, 'damaged run')} to {shelf}, to be trained again.")
+    if others:
+        way = "undo the change and run it again."
+        if old and old.command not in ("", new.command):
+            way = f"run, on the same files: {old.command}"
+        notices.append(
+            f"Moved {count(others, 'run')} that this study does not ask for to {shelf}. They come "
+            f"back, with no training, if you {way}\n"
+            "To keep two studies side by side, give each its own name_tag."
+        )
+    return notices

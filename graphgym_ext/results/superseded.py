@@ -6,14 +6,18 @@ import re
 import shutil
 import tempfile
 import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from graphgym_ext.results.layout import (
     AGG,
+    CODE,
     CONFIG,
     PLAN,
     SUPERSEDED,
-    read_record,
+    read_whole,
+    report_files,
     run_folders,
     subfolders,
 )
@@ -23,7 +27,7 @@ from graphgym_ext.results.record import RunRecord
 Found = dict[Path, RunRecord | None]
 
 _SUMMARIES = re.compile(
-    r"(plan|summary|stats|best)\.json|config\.yaml|report\.html|events\.out\.tfevents\..*"
+    r"(plan|summary|stats|best)\.json|config\.yaml|events\.out\.tfevents\..*"
     r"|(runs|(train|val|test)(_best|_bestepoch)?)\.csv"
 )
 
@@ -31,7 +35,7 @@ _SUMMARIES = re.compile(
 def find_runs(root: Path, single: bool) -> Found:
     """Every run in a results folder. Stock GraphGym's have no record."""
     designs = [root] if single else subfolders(root)
-    return {path: read_record(path) for design in designs for path in run_folders(design)}
+    return {path: read_whole(path) for design in designs for path in run_folders(design)}
 
 
 def find_superseded(root: Path, single: bool) -> Found:
@@ -45,16 +49,30 @@ def reusable(found: Found) -> dict[str, Path]:
     return {run.id: path for path, run in found.items() if run and run.status != "failed"}
 
 
-def rearrange(root: Path, plan: Plan, staging: Path) -> set[str]:
-    """Sets aside what ``plan`` does not want, fetches what it does, and returns the finished ids.
+def keep_former_ids(
+    plan: Plan, found: Found, present_ids: Callable[[RunRecord], Iterable[str]]
+) -> None:
+    """Gives each planned run the id of a finished run of format 1 that computed the same."""
+    finished = [run for run in found.values() if run and run.status != "failed"]
+    former = {id: run.id for run in finished if run.format_version == 1 for id in present_ids(run)}
+    former |= {run.id: run.id for run in finished}
+    for design in plan.designs:
+        design.runs = [replace(run, id=former.get(run.id, run.id)) for run in design.runs]
+
+
+def rearrange(
+    root: Path, plan: Plan, found: Found, staging: Path
+) -> tuple[set[str], Path | None, Found]:
+    """Sets aside what ``plan`` does not want of the ``found`` runs, and fetches what it does.
+
+    Returns the finished ids, the new shelf if there is one, and the runs that stay on it.
 
     Each step is one rename, so after a crash the next call picks up where this one stopped.
     """
     wanted = {path: run.id for path, _, run in plan.slots(root)}
-    found = find_runs(root, plan.single)
     kept = {path: run for path, run in found.items() if run and wanted.get(path) == run.id}
-    if len(kept) < len(found):
-        set_aside(root, [path for path in found if path not in kept])
+    unwanted = [path for path in found if path not in kept]
+    new_shelf = set_aside(root, unwanted) if unwanted else None
 
     finished = reusable(dict(kept))
     shelved = reusable(find_superseded(root, plan.single))
@@ -78,11 +96,15 @@ def rearrange(root: Path, plan: Plan, staging: Path) -> set[str]:
             _clear_summaries(shelf)
     with contextlib.suppress(OSError):
         (root / SUPERSEDED).rmdir()
-    return set(finished)
+    moved = {new_shelf / p.relative_to(root): found[p] for p in unwanted} if new_shelf else {}
+    return set(finished), new_shelf, {path: run for path, run in moved.items() if path.exists()}
 
 
 def _clear_summaries(shelf: Path) -> None:
     """Removes what described runs that have all gone back. Any other file stays."""
+    shutil.rmtree(shelf / CODE, ignore_errors=True)
+    for path in report_files(shelf):
+        path.unlink()
     for folder, _, names in os.walk(shelf, topdown=False):
         for name in filter(_SUMMARIES.fullmatch, names):
             Path(folder, name).unlink()
@@ -90,7 +112,7 @@ def _clear_summaries(shelf: Path) -> None:
             os.rmdir(folder)
 
 
-def set_aside(root: Path, runs: list[Path]) -> None:
+def set_aside(root: Path, runs: list[Path]) -> Path:
     """Moves runs, with the files that describe them, to a shelf that is a results folder too."""
     (root / SUPERSEDED).mkdir(exist_ok=True)
     shelf = root / SUPERSEDED / time.strftime("%Y-%m-%d_%H-%M-%S")
@@ -99,13 +121,16 @@ def set_aside(root: Path, runs: list[Path]) -> None:
     shelf.mkdir()
     if (root / PLAN).exists():
         shutil.copyfile(root / PLAN, shelf / PLAN)
+    if (root / CODE).is_dir():
+        shutil.copytree(root / CODE, shelf / CODE, ignore=shutil.ignore_patterns("__pycache__"))
     designs = {path.parent for path in runs}
     described = [folder / name for folder in designs | {root} for name in (AGG, CONFIG)]
-    for path in [*described, root / "report.html", *runs]:
+    for path in [*described, *report_files(root), *runs]:
         if path.exists():
             target = shelf / path.relative_to(root)
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
     for folder in designs - {root}:
         with contextlib.suppress(OSError):
             folder.rmdir()
+    return shelf

@@ -44,12 +44,18 @@ def load_corpus(config: Config, preprocess: bool = True) -> Corpus:
     return _remember(data_key(config), lambda: prepare(config, loaded))
 
 
-def load_unlabelled(config: Config, name: str, schema: dict[str, Any]) -> Corpus:
-    """Reads and prepares the user's files for a model that was trained on ``schema``."""
+def load_unlabelled(config: Config, data: Any, schema: dict[str, Any]) -> Corpus:
+    """Prepares the user's files, or PyG's objects, for a model that was trained on ``schema``."""
     if schema["task"] == "link_pred":
         raise InputError("A link model scores pairs of its own graph: use --pairs, not --data.")
-    read = files.read_files(files.locate(name), keys.reading(config), like=schema)
-    corpus = prepare(config, _named_errors(read, lambda: as_unlabelled(read, schema)))
+    if isinstance(data, str | Path):
+        read = files.read_files(files.locate(str(data)), keys.reading(config), like=schema)
+    else:
+        read = replace(from_pyg(data), name="The data")
+    name, corpus = (
+        read.name,
+        prepare(config, _named_errors(read, lambda: as_unlabelled(read, schema))),
+    )
     for key, item in (("dim_in", "node"), ("edge_dim", "edge")):
         if (width := corpus.schema()[key]) != schema[key]:
             raise InputError(f"{name} has {width} {item} features; the model reads {schema[key]}.")
@@ -104,9 +110,20 @@ def _path(config: Config) -> Path:
     return files.locate(config["dataset"]["name"], config["dataset"]["dir"])
 
 
+def _given(config: Config) -> Corpus:
+    if (name := config["dataset"]["name"]) not in keys.IN_MEMORY:
+        raise InputError(
+            f"The dataset {name} was an object in Python, and is not stored. Give it to study.grid "
+            "again, or save it with torch.save and name the file under dataset.format files."
+        )
+    return keys.IN_MEMORY[name]
+
+
 def _source_key(config: Config) -> str:
     dataset = config["dataset"]
     parts = [dataset[key] for key in ("format", "name", "dir", "task", "task_type", "arguments")]
+    if keys.is_in_memory(config):
+        return digest(*parts, _given(config).fingerprint)
     if other_loaders():
         parts += [other_loaders(), {key: config[key] for key in config if key not in _NOT_DATA}]
     if keys.is_files(config):
@@ -118,7 +135,9 @@ def _source_key(config: Config) -> str:
 
 def _load(config: Config) -> Corpus:
     dataset, cache = config["dataset"], keys.cache(config)
-    if (graphs := ask_other_loaders(config)) is not None:
+    if keys.is_in_memory(config):
+        corpus = _given(config)
+    elif (graphs := ask_other_loaders(config)) is not None:
         corpus = replace(from_pyg(graphs), name=dataset["name"])
         if keys.knows(config) and not keys.is_files(config):
             entry = keys.entry(config)

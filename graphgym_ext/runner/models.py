@@ -9,6 +9,7 @@ from torch_geometric.graphgym.models import layer
 
 from graphgym_ext.compat.fast_layers import speed_up
 from graphgym_ext.compat.mends import mend
+from graphgym_ext.components.plain import Wrapper
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.errors import InputError
 from graphgym_ext.plugin.context import NO_EDGE_FEATURES
@@ -62,7 +63,9 @@ def foreign_parts(model: Module) -> list[Any]:
         for module in model.modules()
         for part in (type(module), getattr(module, "pooling_fun", Module))
     )
-    return [part for part in parts if not is_known(part)]
+    # Even PyG's own layers were not written for the fast paths.
+    wrapped = [module.wraps for module in model.modules() if isinstance(module, Wrapper)]
+    return wrapped + [part for part in parts if not is_known(part)]
 
 
 def plain_only(model: Module) -> str | None:

@@ -11,11 +11,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphgym_ext.components.plain import Wrapper
 from graphgym_ext.config.tree import Config, live
 from graphgym_ext.errors import InputError
 from graphgym_ext.results.record import RunResult
 from graphgym_ext.runner import records
-from graphgym_ext.runner.cohorts import RunSpec, build_cohort, cohort_key, device_data, ready_model
+from graphgym_ext.runner.cohorts import (
+    RunSpec,
+    build_cohort,
+    cohort_key,
+    device_data,
+    needs_plain_path,
+    ready_model,
+)
 from graphgym_ext.runner.loader import load_corpus, load_data
 from graphgym_ext.runner.models import foreign_parts
 from graphgym_ext.runner.objective import check_split, objective
@@ -34,15 +42,24 @@ def count_params(config: Config) -> int:
         return records.count_weights(ready_model(config, *load_data(config), config["seed"], _CPU))
 
 
-def check_design(config: Config) -> None:
-    """Raises ``InputError`` if the design's data, loss, metric or model cannot be made."""
+def check_design(config: Config, try_out: bool = False) -> None:
+    """Raises ``InputError`` if the design's data, loss, metric, model or path cannot be had."""
     corpus, split = load_data(config)
-    check_split(corpus, split, objective(config, corpus).selection)
+    goal, path = objective(config, corpus), config["train"]["path"]
+    check_split(corpus, split, goal.selection)
     with live(config):
         model = ready_model(config, corpus, split, config["seed"], _CPU)
-        if any(getattr(part, "limits_graph_size", False) for part in model.modules()):
+        if path not in ("auto", "plain") and (reason := needs_plain_path(config, model, goal)):
+            raise InputError(_refusal(path, reason))
+        # One pass shows whether a graph is too large, or a plain module's inputs and outputs fit.
+        tried = (getattr(m, "limits_graph_size", isinstance(m, Wrapper)) for m in model.modules())
+        if try_out or any(tried):
             data, trusted = device_data(config, corpus, _CPU), not foreign_parts(model)
             engine.try_out(model, data, split, config["train"]["batch_size"], trusted)
+
+
+def _refusal(path: str, reason: str) -> str:
+    return f"train.path is {path}, but {reason}. With train.path auto it takes a slower path."
 
 
 def train_runs(
@@ -84,36 +101,46 @@ class _Trainer:
             else:
                 yield self.attempt([spec], path, None)
         for group in stacks.values():
+            reason = None
             try:
                 cohorts = self._divide(group, free // (engine.STREAMS + 1))
-            except Exception:
-                cohorts = [[spec] for spec in group]  # Each will fail alone, and say why.
+            except Exception:  # If a run's data or model is the cause, it will fail alone.
+                cohorts, reason = [[spec] for spec in group], traceback.format_exc()
             for cohort in cohorts:
-                yield self.attempt(cohort, "stacked", None)
+                yield self.attempt(cohort, "stacked", reason)
 
     def attempt(
         self, specs: list[RunSpec], path: PathName, reason: str | None
     ) -> Iterator[RunResult | None]:
-        """Trains on this path, and on failure in smaller cohorts or on the next slower path."""
-        path = "captured" if path == "stacked" and len(specs) == 1 else path
+        """Trains on this path. On failure it tries smaller cohorts and, under auto, slower paths.
+
+        ``reason`` says why it is not on the fastest: a sentence, or else a traceback.
+        """
+        chosen = specs[0].config["train"]["path"] != "auto"
+        if path == "stacked" and len(specs) == 1 and not chosen:
+            path = "captured"
+        size = 0 if chosen else 1  # Of the cohorts to try next, if any.
         try:
             results = yield from self._train(specs, path, reason)
-        except Exception as error:
-            out_of_memory = isinstance(error, torch.OutOfMemoryError | MemoryError)
-            known = isinstance(error, UnsafeError | InputError)
-            details = str(error) if known else traceback.format_exc()
-            reason = str(error) if known else f"{path}: {error!r:.200}"
+        except (torch.OutOfMemoryError, MemoryError):
+            size, error = (len(specs) + 1) // 2, traceback.format_exc()
+            reason = f"the {path} path ran out of memory"
+        except InputError as refusal:
+            size, error, reason = 1, str(refusal), "another run of its cohort was refused"
+        except UnsafeError as unsafe:
+            error, reason = _refusal(path, str(unsafe)), str(unsafe)
+        except Exception:
+            error = reason = traceback.format_exc()
         else:
             yield from results
             return
-        if path == "plain":
-            yield records.failed(specs[0], details)
-        elif path == "captured":
-            yield from self.attempt(specs, "plain", reason)
-        else:
-            size = (len(specs) + 1) // 2 if out_of_memory else 1
+        if len(specs) > 1 and size:
             for start in range(0, len(specs), size):
                 yield from self.attempt(specs[start : start + size], path, reason)
+        elif chosen or path == "plain":
+            yield from (records.failed(spec, error) for spec in specs)
+        else:
+            yield from self.attempt(specs, "plain", reason)
 
     def _divide(self, group: list[RunSpec], memory: int) -> list[list[RunSpec]]:
         """Splits runs that share a key into cohorts that keep in step and fit in memory."""
@@ -156,7 +183,7 @@ class _Trainer:
                 started, reported = time.perf_counter(), cohort.done
             yield None
         self.progress((cohort.done - reported) * len(specs))
-        how = {"path": path, "path_reason": reason}
+        how = {"path": path, "path_reason": None if path == "stacked" else reason}
         return [
             records.finished(spec, run, outcome, cohort, corpus, **how)
             for spec, run, outcome in zip(specs, cohort.runs, cohort.outcomes(), strict=True)

@@ -1,14 +1,15 @@
-"""The executor for an existing Ray cluster. Results and plugins travel through Ray, not a disk."""
+"""The executor for an existing Ray cluster. Results, code and data travel through Ray."""
 
 import os
 import traceback
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from graphgym_ext.config import plugins
 from graphgym_ext.errors import InputError, require
 from graphgym_ext.study.executor import Done, Function, Lost, Message, Parcel, Pool, Site
+from graphgym_ext.study.luggage import Luggage
 
 _TICK_S = 0.25
 
@@ -51,6 +52,10 @@ class RayExecutor(Pool):
         if self._connects:
             self.ray.shutdown()
 
+    @cached_property
+    def _sent(self) -> Any:
+        return self.ray.put(self.luggage)
+
     def describe(self) -> str:
         nodes = sum(node["Alive"] for node in self.ray.nodes())
         kind = "GPU" if self.on_gpu else "CPU"
@@ -58,7 +63,7 @@ class RayExecutor(Pool):
 
     def start(self, function: Function, parcel: Parcel) -> Hashable:
         site = Site("cuda:0" if self.on_gpu else "cpu", self.scratch)
-        stream = self._remote.remote(function, parcel, site, Path.cwd(), plugins.loaded())
+        stream = self._remote.remote(function, parcel, site, Path.cwd(), self._sent)
         self._streams.add(stream)
         return stream
 
@@ -80,7 +85,7 @@ class RayExecutor(Pool):
 
 
 def _serve(
-    function: Function, parcel: Parcel, site: Site, cwd: Path, code: list[plugins.Plugin]
+    function: Function, parcel: Parcel, site: Site, cwd: Path, luggage: Luggage
 ) -> Iterator[Message]:
     # A node that shares the command's disk also shares its relative paths and its checkpoints.
     if cwd.is_dir():
@@ -88,7 +93,7 @@ def _serve(
     if site.scratch and not site.scratch.is_dir():
         site = Site(site.device, None)
     try:
-        plugins.restore(code)
+        luggage.unpack()
         yield from function(parcel, site)
     except InputError as error:
         yield InputError(str(error))

@@ -8,16 +8,20 @@ from typing import Any
 from urllib.parse import quote
 
 from graphgym_ext.config.reading import read_yaml
-from graphgym_ext.config.template import Template
+from graphgym_ext.config.template import Overrides, Template
 from graphgym_ext.config.tree import Config
 from graphgym_ext.config.values import guess
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import Design
+from graphgym_ext.results.layout import CONFIG
+from graphgym_ext.results.plan import naming_needs
 from graphgym_ext.study import space
-from graphgym_ext.study.rows import Row, read_aliases, read_grid
+from graphgym_ext.study.rows import Block, Row
 
 _MAX_NAME_BYTES = 240  # File systems allow 255, and generated configs gain ".yaml_done".
 _ONE_FOR_ALL = ("out_dir", "name_tag", "accelerator")
+
+Source = Path | Config
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Sampling:
     """Which points of a grid become designs: all of them unless a field is set."""
 
     count: int | None = None
-    alias_file: Path | None = None
+    aliases: list[str] | None = None
     per_alias: int = 10
 
 
@@ -46,29 +50,31 @@ class Grid:
         return Path(config["out_dir"]).expanduser() / f"{self.name}{tag}"
 
 
-def single(config_file: Path, overrides: list[str]) -> Grid:
-    """Returns the study of one design."""
-    template = Template(read_yaml(config_file), str(config_file))
-    config = _resolve(template, template.clean(overrides), str(config_file))
-    name = _stem(config_file)
+def single(source: Source, overrides: Overrides) -> Grid:
+    """Returns the grid of one design."""
+    with naming_needs(source if isinstance(source, Path) and source.name == CONFIG else None):
+        template = Template(read_yaml(source), _where(source))
+        config = _resolve(template, template.clean(overrides), _where(source))
+    name = _stem(source)
     return Grid(name, [Design(name, {}, config, [])], single=True)
 
 
-def expand(config_file: Path, grid_file: Path, overrides: list[str], sampling: Sampling) -> Grid:
-    """Returns the study of a grid. An override of a swept key pins it to that one value."""
-    template = Template(read_yaml(config_file), str(config_file))
+def expand(
+    source: Source, rows: list[Block], overrides: Overrides, sampling: Sampling, file: Path | None
+) -> Grid:
+    """Returns the designs of a grid. An override of a swept key pins it to that one value."""
+    template = Template(read_yaml(source), _where(source))
     pinned = template.clean(overrides)
-    rows = read_grid(grid_file)
+    grid_file = file or "rows"
     blocks = [[_axis(row, template, pinned) for row in block] for block in rows]
-    if sampling.alias_file:
-        aliases = read_aliases(sampling.alias_file)
-        points = space.controlled_points(blocks, aliases, sampling.per_alias)
+    if sampling.aliases:
+        points = space.controlled_points(blocks, sampling.aliases, sampling.per_alias)
     elif sampling.count:
         points = space.random_points(blocks, sampling.count)
     else:
         points = space.every_point(blocks)
 
-    base = _stem(config_file)
+    base = _stem(source)
     designs: dict[frozenset[str], Design] = {}
     for point in list(points):
         parts = [f"{choice.alias}={_label(choice.value)}" for choice in point]
@@ -85,7 +91,8 @@ def expand(config_file: Path, grid_file: Path, overrides: list[str], sampling: S
         if len({design.config[key] for design in designs.values()}) > 1:
             raise InputError(f"{grid_file}: {key} cannot be swept, since one command has one.")
     keys = {row.alias: row.key for block in rows for row in block}
-    return Grid(f"{base}_grid_{grid_file.stem}", list(designs.values()), keys=keys)
+    stem = file.stem if file else "-".join(keys)
+    return Grid(_shorten(f"{base}_grid_{stem}"), list(designs.values()), keys=keys)
 
 
 def _axis(row: Row, template: Template, pinned: dict[str, Any]) -> space.Axis:
@@ -110,8 +117,13 @@ def _resolve(template: Template, own: dict[str, Any], where: str) -> Config:
         raise InputError(f"{where}: {error}") from None
 
 
-def _stem(path: Path) -> str:
-    return re.sub(r"(?<=.)\.ya?ml(_done)?$", "", path.name, flags=re.IGNORECASE)
+def _where(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else "config"
+
+
+def _stem(source: Source) -> str:
+    name = source.name if isinstance(source, Path) else "study"
+    return re.sub(r"(?<=.)\.ya?ml(_done)?$", "", name, flags=re.IGNORECASE)
 
 
 def _label(value: Any) -> str:

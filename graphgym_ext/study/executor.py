@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
+
+from graphgym_ext.study.luggage import Luggage
 
 ATTEMPTS = 3
 
@@ -43,6 +47,11 @@ class Executor(ABC):
     workers: int
     on_gpu: bool
     scratch: Path | None = None
+    sources: Mapping[str, bytes] = MappingProxyType({})  # The user's files that workers may import.
+
+    @cached_property
+    def luggage(self) -> Luggage:
+        return Luggage.pack(dict(self.sources))
 
     def __enter__(self) -> Self:
         return self

@@ -17,9 +17,9 @@ from typing import Any
 import loky
 import torch
 
-from graphgym_ext.config import plugins
 from graphgym_ext.errors import InputError
 from graphgym_ext.study.executor import Done, Executor, Function, Lost, Message, Parcel, Pool, Site
+from graphgym_ext.study.luggage import Luggage
 
 _TICK_S = 0.25
 
@@ -42,7 +42,19 @@ def local_executor(accelerator: str, workers: int | None, threads: int) -> Execu
         return InProcess(found[0])
     if workers is None and found == ["cpu"]:
         workers = max(1, loky.cpu_count() // threads)  # It heeds affinity and cgroup quotas.
-    return Forked(found, workers or len(found))
+    return Forked(found, workers or len(found), threads)
+
+
+def _can_fork(threads: int) -> bool:
+    """CUDA and OpenMP do not survive a fork. Our commands start neither, but a script may have."""
+    cuda_untouched = (
+        os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") or not torch.cuda.device_count()
+    )
+    openmp_unused = threads == 1 or (os.getenv("OMP_NUM_THREADS"), torch.get_num_threads()) == (
+        "1",
+        1,
+    )
+    return bool(cuda_untouched and openmp_unused and not torch.cuda.is_initialized())
 
 
 class InProcess(Executor):
@@ -71,10 +83,10 @@ class _Worker:
 
 
 class Forked(Pool):
-    """Workers forked from this process, so that torch and GraphGym are imported once."""
+    """Workers forked from this process, which spares them its imports, or else started afresh."""
 
-    def __init__(self, devices: list[str], workers: int) -> None:
-        self.devices = devices[:workers]
+    def __init__(self, devices: list[str], workers: int, threads: int = 1) -> None:
+        self.devices, self.threads = devices[:workers], threads
         self.workers = workers
         self.on_gpu = devices != ["cpu"]
         self._pool: dict[Connection, _Worker] = {}
@@ -100,7 +112,8 @@ class Forked(Pool):
 
     def stop(self) -> None:
         for worker in self._pool.values():
-            worker.process.kill()
+            if worker.process.pid and worker.process.is_alive():
+                os.kill(worker.process.pid, signal.SIGKILL)  # loky's processes have no kill().
         for pipe in list(self._pool):
             self._bury(pipe)
 
@@ -125,12 +138,12 @@ class Forked(Pool):
     def _fork(self) -> Connection:
         load = Counter(worker.device for worker in self._pool.values())
         device = min(self.devices, key=load.__getitem__)
-        # CUDA does not survive a fork, and a user's plugin may have started it on import.
-        context: Any = multiprocessing.get_context(
-            "spawn" if torch.cuda.is_initialized() else "fork"
-        )
+        # Unlike spawn, loky does not run the user's script again in the worker.
+        fork = _can_fork(self.threads)
+        context: Any = multiprocessing.get_context("fork" if fork else "loky")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, device, plugins.loaded()))
+        luggage = None if fork else self.luggage
+        process = context.Process(target=_serve, args=(theirs, device, os.getpid(), luggage))
         # The worker inherits this mask, which leaves Ctrl-C to us.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
@@ -142,10 +155,12 @@ class Forked(Pool):
         return ours
 
 
-def _serve(pipe: Connection, device: str, code: list[plugins.Plugin]) -> None:
+def _serve(pipe: Connection, device: str, parent: int, luggage: Luggage | None) -> None:
     gc.freeze()  # Collections then skip what was inherited, and its pages stay shared.
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    plugins.restore(code)
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    torch.set_num_threads(1)
+    if luggage:
+        luggage.unpack()
     progress = _Throttle(pipe.send)
     with suppress(EOFError, ConnectionError):
         while True:
@@ -159,10 +174,9 @@ def _serve(pipe: Connection, device: str, code: list[plugins.Plugin]) -> None:
             pipe.send(Done())
 
 
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_TICK_S)
     os._exit(1)
 
 

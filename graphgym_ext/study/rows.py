@@ -1,6 +1,7 @@
-"""GraphGym's grid files, read as they were meant."""
+"""A grid's rows: from GraphGym's grid files, read as they were meant, or from dicts."""
 
 import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,34 @@ def parse_grid(text: str, name: str) -> list[Block]:
     if not any(blocks):
         raise InputError(f"{name} has no rows. A row reads: gnn.layers_mp l_mp [2,4]")
     return [block for block in blocks if block]
+
+
+def from_dicts(dicts: Sequence[Mapping[str, Any]], named: Callable[[str, Any], Any]) -> list[Block]:
+    """Returns a block for each dict from ``"key"`` or ``"key alias"`` to values."""
+    blocks: list[Block] = []
+    for rows in dicts:
+        if not isinstance(rows, Mapping) or not rows:
+            raise InputError("Rows map keys to their values, as in {'gnn.layers_mp': [2, 4]}.")
+        blocks.append([])
+        for head, values in rows.items():
+            key, _, alias = str(head).strip().partition(" ")
+            if isinstance(values, Mapping | set):
+                raise InputError(f"rows: {key} takes a list. Write keys whole, as gnn.layers_mp.")
+            several = isinstance(values, Iterable) and not (
+                isinstance(values, str) or callable(values)
+            )
+            values = [named(key, value) for value in (values if several else [values])]
+            if not values:
+                raise InputError(f"rows: {key} has no values.")
+            row = Row(key, alias.strip() or key.rpartition(".")[2], values, "rows")
+            if not re.fullmatch(r"[\w.-]+", row.alias):
+                raise InputError(f"rows: an alias is one word, not {row.alias!r}.")
+            if any(row.alias == other.alias for other in blocks[-1]):
+                raise InputError(
+                    f"rows: two are called {row.alias}. Write one as '{key} my_alias'."
+                )
+            blocks[-1].append(row)
+    return blocks
 
 
 def read_aliases(path: Path) -> list[str]:

@@ -1,105 +1,197 @@
-"""One command's work: prepare the designs, find what is left to train, and train it."""
+"""The order of a study: check the designs, find what is left, train it, and aggregate."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
 
-from graphgym_ext.config import plugins
-from graphgym_ext.config.identity import run_ids
+from graphgym_ext.config import identity, plugins
+from graphgym_ext.config.dataset import other_loaders
+from graphgym_ext.data.cache import digest
 from graphgym_ext.errors import InputError
-from graphgym_ext.results import Design, Plan, PlannedRun, RunResult
+from graphgym_ext.results import Design, Plan, PlannedRun, ResultStore
+from graphgym_ext.runner.cohorts import RunSpec
 from graphgym_ext.runner.loader import data_key
 from graphgym_ext.runner.records import failed
-from graphgym_ext.runner.runs import RunSpec
 from graphgym_ext.study import schedule, work
 from graphgym_ext.study.designs import Grid
 from graphgym_ext.study.executor import Executor, Lost
+from graphgym_ext.study.local import local_executor
 from graphgym_ext.study.schedule import Work
+from graphgym_ext.terminal import Bar, count, duration
 
 MAX_RUNS = 1_000_000
+_SHOWN_FAILURES = 5
+_NEAR_BUDGET = 0.05
+_OTHER_DATA = "Its worker read other data than the grid began with."
 
-Progress = Callable[[int], None]
+
+@dataclass(frozen=True)
+class Execution:
+    """How often, where and which part of a grid trains. ``shard`` is ``(index, count)``."""
+
+    repeat: int = 1
+    workers: int | None = None
+    executor: str = "local"
+    shard: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("repeat", self.repeat, 1), ("workers", self.workers or 0, 0)):
+            if not isinstance(value, Integral) or value < least:
+                raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+        if self.executor not in ("local", "ray"):
+            raise InputError(f"executor must be local or ray, not {self.executor!r}.")
+        if self.shard and not 0 <= self.shard[0] <= self.shard[1] > 0:
+            raise InputError(f"shard is (I, N) with I from 0 to N, not {self.shard}.")
 
 
 class Session:
-    """The runs of a study. Call :meth:`prepare`, then :meth:`train`."""
+    """One call or command. Failures are shown even if it is ``quiet``."""
 
-    def __init__(self, study: Grid, repeat: int) -> None:
-        if len(study.designs) * repeat > MAX_RUNS:
+    def __init__(self, grid: Grid, how: Execution, quiet: bool = False) -> None:
+        designs, runs = len(grid.designs), len(grid.designs) * how.repeat
+        if runs > MAX_RUNS:
             raise InputError(
-                f"{len(study.designs):,} designs with --repeat {repeat:,} are more than the limit "
-                f"of {MAX_RUNS:,} runs."
+                f"{designs:,} designs with --repeat {how.repeat:,} are more than the limit of "
+                f"{MAX_RUNS:,} runs."
             )
-        self.study = study
-        self.repeat = repeat
-        self.runs: dict[str, Work] = {}
-        self.off_budget: dict[str, float] = {}
-        self._fingerprints: dict[str, str] = {}
+        self.grid, self.how, self.quiet = grid, how, quiet
+        self.trained: Counter[str] = Counter()  # How the runs that this session trained ended.
+        self._prepared: dict[str, work.Prepared] = {}
+        self._data: dict[str, str] = {}
+        self.say(
+            f"{count(designs, 'design')} x {count(how.repeat, 'repeat')} = {count(runs, 'run')}, "
+            f"in {grid.folder}"
+        )
 
-    def prepare(self, executor: Executor, progress: Progress) -> Plan:
-        """Checks every design against its data, and returns the plan. Counts designs."""
-        by_data = defaultdict(list)
-        for design in self.study.designs:
-            by_data[data_key(design.config)].append(design)
-        step = math.ceil(len(self.study.designs) / executor.workers)
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            print(text, flush=True)
+
+    def run(self, command: str, given: list[str]) -> None:
+        """Trains what the folder lacks, and aggregates it. The arguments go into the plan."""
+        users = identity.UsersCode()
+        try:
+            with ResultStore(self.grid.folder) as store:
+                with self._executor() as executor:
+                    plan = replace(self._plan(executor, users), command=command, given=given)
+                    finished = store.adopt(plan, partial(identity.present_ids, users=users))
+                    for notice in store.notices:
+                        self.say(notice)
+                    if finished:
+                        self.say(f"{count(len(finished), 'run')} finished earlier.")
+                    executor.scratch = store.scratch.resolve()
+                    if runs := self._pending(finished):
+                        self._train(executor, store, runs)
+                store.aggregate()
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note("Finished runs are kept. The same command resumes.")
+            raise
+
+    def _executor(self) -> Executor:
+        accelerator = self.grid.designs[0].config["accelerator"]
+        threads = max(design.config["num_threads"] for design in self.grid.designs)
+        if self.how.executor == "ray":
+            from graphgym_ext.study.cluster import RayExecutor
+
+            return RayExecutor(accelerator, self.how.workers, threads)
+        return local_executor(accelerator, self.how.workers, threads)
+
+    def _plan(self, executor: Executor, users: identity.UsersCode) -> Plan:
+        """Checks every design against its data, and gives its runs their ids."""
+        designs, loaded = self.grid.designs, plugins.loaded()
+        used = {design.name: users.used_by(design.config, own_loss=True) for design in designs}
+        sources = {file: text for code in used.values() for file, text in code.sources.items()}
+        executor.sources = sources = sources | plugins.sources()
+        self._prepare(executor, frozenset(name for name, code in used.items() if code.dynamic))
+        late = {f: text for ready in self._prepared.values() for f, text in ready.imported.items()}
+        for design in designs:
+            ready = self._prepared[design.name]
+            code = users.used_by(ready.config, ready.own_loss)
+            if code.dynamic:
+                unseen = sorted(late.keys() - code.sources.keys())
+                code = replace(code, digest=digest(code.digest, *map(late.get, unseen)))
+            ids = identity.run_ids(ready.config, ready.fingerprint, self.how.repeat, code)
+            design.runs = [PlannedRun(id, ready.config["seed"] + r, r) for r, id in enumerate(ids)]
+            alone = not code.digest and not other_loaders()
+            design.config = identity.without_users_keys(ready.config) if alone else ready.config
+        self._note_budgets()
+        return Plan(
+            *(designs, self.grid.single, [plugin.name for plugin in loaded], self.grid.keys),
+            modules=[plugin.module for plugin in loaded],
+            code=late | sources,
+        )
+
+    def _prepare(self, executor: Executor, to_try: frozenset[str]) -> None:
+        by_data: dict[str, list[Design]] = defaultdict(list)
+        for design in self.grid.designs:
+            self._data[design.name] = data_key(design.config)
+            by_data[self._data[design.name]].append(design)
+        step = math.ceil(len(self.grid.designs) / executor.workers)
         batches = [
-            work.Batch({d.name: d.config for d in designs[at : at + step]}, self.study.baseline)
-            for designs in by_data.values()
-            for at in range(0, len(designs), step)
+            work.Batch({d.name: d.config for d in same[at : at + step]}, self.grid.baseline, to_try)
+            for same in by_data.values()
+            for at in range(0, len(same), step)
         ]
-        prepared = _prepare(executor, batches, progress)
-        for data, designs in by_data.items():
-            for design in designs:
-                self._add(design, data, prepared[design.name])
-        names = [plugin.name for plugin in plugins.loaded()]
-        return Plan(self.study.designs, self.study.single, names, self.study.keys)
+        with Bar("Checking", len(self.grid.designs), "designs", quiet=self.quiet) as bar:
+            while batches:
+                parcels, again = [{index: batch} for index, batch in enumerate(batches)], []
+                for index, outcome in executor.map(work.prepare, parcels, bar.finish):
+                    if not isinstance(outcome, Lost):
+                        self._prepared |= outcome
+                    elif batches[index].build_models:
+                        # If a model killed the worker, its runs will fail and the others need not.
+                        again.append(replace(batches[index], build_models=False))
+                    else:
+                        name = next(iter(batches[index].configs))
+                        raise InputError(f"{name} cannot be loaded. {outcome.reason}")
+                batches = again
 
-    def pending(self, finished: set[str], shard: tuple[int, int] | None = None) -> list[Work]:
-        """Returns the runs that are left, of one shard if given."""
-        runs = schedule.shard(self.runs.values(), *shard) if shard else self.runs.values()
-        return [run for run in runs if run.spec.id not in finished]
+    def _note_budgets(self) -> None:
+        off = {name: ready.off_budget for name, ready in self._prepared.items()}
+        if far := [name for name in off if abs(off[name]) > _NEAR_BUDGET]:
+            worst = max(far, key=lambda name: abs(off[name]))
+            self.say(
+                f"No width comes within {_NEAR_BUDGET:.0%} of the budget for "
+                f"{count(len(far), 'design')}; {worst} is at {off[worst]:+.0%}. "
+                "A larger budget or fewer attention heads gives finer steps."
+            )
 
-    def train(
-        self, executor: Executor, runs: list[Work], progress: Progress
-    ) -> Iterator[RunResult]:
-        """Yields each run as it ends, however it ends. Counts epochs."""
-        parcels = schedule.parcels(runs, executor.workers, whole_cohorts=executor.on_gpu)
+    def _pending(self, finished: set[str]) -> dict[str, Work]:
+        every = {}
+        for design in self.grid.designs:
+            ready = self._prepared[design.name]
+            for run in design.runs:
+                spec = RunSpec(run.id, ready.config, run.seed, run.repeat)
+                every[run.id] = Work(spec, self._data[design.name], ready.cohort, ready.cost)
+        index, parts = self.how.shard or (0, 1)
+        ours = schedule.shard(every.values(), index % parts, parts) if parts > 1 else every.values()
+        return {run.spec.id: run for run in ours if run.spec.id not in finished}
+
+    def _train(self, executor: Executor, store: ResultStore, runs: dict[str, Work]) -> None:
+        self.say(f"Training {count(len(runs), 'run')} on {executor.describe()}.")
+        designs = {run.id: design for design in self.grid.designs for run in design.runs}
+        parcels = schedule.parcels(runs.values(), executor.workers, whole_cohorts=executor.on_gpu)
         specs = ({run.spec.id: run.spec for run in parcel} for parcel in parcels)
-        for id, outcome in executor.map(work.train, specs, progress):
-            if isinstance(outcome, Lost):
-                yield failed(self.runs[id].spec, outcome.reason)
-            elif outcome.record.data_fingerprint not in (None, self._fingerprints[id]):
-                yield failed(
-                    self.runs[id].spec, "Its worker read other data than the grid began with."
-                )
-            else:
-                yield outcome
-
-    def _add(self, design: Design, data: str, prepared: work.Prepared) -> None:
-        config = design.config = prepared.config
-        self.off_budget[design.name] = prepared.off_budget
-        ids = run_ids(config, prepared.fingerprint, self.repeat)
-        design.runs = [PlannedRun(id, config["seed"] + r, r) for r, id in enumerate(ids)]
-        for run in design.runs:
-            spec = RunSpec(run.id, config, run.seed, run.repeat)
-            self.runs[run.id] = Work(spec, data, prepared.cohort, prepared.cost)
-            self._fingerprints[run.id] = prepared.fingerprint
-
-
-def _prepare(
-    executor: Executor, batches: list[work.Batch], progress: Progress
-) -> dict[str, work.Prepared]:
-    prepared: dict[str, work.Prepared] = {}
-    again = []
-    parcels = [{index: batch} for index, batch in enumerate(batches)]
-    for index, outcome in executor.map(work.prepare, parcels, progress):
-        batch = batches[index]
-        if not isinstance(outcome, Lost):
-            prepared |= outcome
-        elif batch.build_models:
-            # If a model is what killed the worker, its runs will fail and the others need not.
-            again.append(replace(batch, build_models=False))
-        else:
-            raise InputError(f"{next(iter(batch.configs))} cannot be loaded. {outcome.reason}")
-    return prepared | (_prepare(executor, again, progress) if again else {})
+        epochs = sum(run.spec.config["optim"]["max_epoch"] for run in runs.values())
+        shown: set[tuple[str, str]] = set()
+        start = time.monotonic()
+        with Bar("Training", len(runs), "runs", epochs, self.quiet) as bar:
+            for id, result in executor.map(work.train, specs, bar.step):
+                design, expected = designs[id], self._prepared[designs[id].name].fingerprint
+                if isinstance(result, Lost):
+                    result = failed(runs[id].spec, result.reason)
+                elif result.record.data_fingerprint not in (None, expected):
+                    result = failed(runs[id].spec, _OTHER_DATA)
+                record = result.record
+                record.config = design.config
+                store.write(result)
+                self.trained[record.status] += 1
+                bar.finish(1, record.epochs, record.config["optim"]["max_epoch"])
+                problem = (record.status, (record.error or "").strip().rpartition("\n")[2])
+                if record.status != "ok" and problem not in shown and len(shown) < _SHOWN_FAILURES:
+                    shown.add(problem)
+                    bar.say(f"{design.name}, seed {record.seed}, {problem[0]}. {problem[1]}")
+        self.say(f"Trained in {duration(time.monotonic() - start)}.")

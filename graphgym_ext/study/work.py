@@ -2,15 +2,18 @@
 
 import traceback
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
 
+from graphgym_ext.config.code import watch_imports
 from graphgym_ext.config.tree import Config
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import RunResult
 from graphgym_ext.runner import budget
 from graphgym_ext.runner.loader import load_corpus
+from graphgym_ext.runner.objective import objective
 from graphgym_ext.runner.runs import RunSpec, check_design, cohort_key, count_params, train_runs
 from graphgym_ext.study.executor import Site
 
@@ -24,6 +27,8 @@ class Prepared:
     fingerprint: str
     cost: float
     off_budget: float  # The share by which its parameters exceed its budget.
+    own_loss: bool
+    imported: dict[str, bytes]  # The user's files that it imported while it was tried.
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Batch:
 
     configs: dict[str, Config]
     baseline: Config | None
+    to_try: frozenset[str] = frozenset()  # Those whose imports only show when they run.
     build_models: bool = True
 
 
@@ -42,7 +48,7 @@ def prepare(batches: dict[int, Batch], site: Site) -> Iterator[tuple[int, dict[s
         prepared = {}
         for name, config in batch.configs.items():
             try:
-                prepared[name] = _prepare(config, batch)
+                prepared[name] = _prepare(config, batch, name in batch.to_try)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
             except Exception:  # Most likely in a user's loader.
@@ -52,12 +58,14 @@ def prepare(batches: dict[int, Batch], site: Site) -> Iterator[tuple[int, dict[s
         yield key, prepared
 
 
-def _prepare(config: Config, batch: Batch) -> Prepared:
+def _prepare(config: Config, batch: Batch, try_out: bool) -> Prepared:
     torch.set_num_threads(config["num_threads"])
     corpus = load_corpus(config)
-    config = budget.match(config, batch.baseline)
-    if batch.build_models:
-        _check(config)
+    with ExitStack() as stack:
+        imported = stack.enter_context(watch_imports()) if try_out else {}
+        config = budget.match(config, batch.baseline)
+        if batch.build_models:
+            _check(config, try_out)
     gnn = config["gnn"]
     layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
     # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
@@ -65,7 +73,9 @@ def _prepare(config: Config, batch: Batch) -> Prepared:
     cost = config["optim"]["max_epoch"] * layers * size
     target = config["model"]["budget"]
     off_budget = count_params(config) / target - 1 if target else 0.0
-    return Prepared(config, cohort_key(config), corpus.fingerprint, cost, off_budget)
+    own_loss = objective(config, corpus).custom_loss is not None
+    known = (config, cohort_key(config), corpus.fingerprint, cost, off_budget, own_loss)
+    return Prepared(*known, imported)
 
 
 def _select(site: Site) -> torch.device:
@@ -75,9 +85,9 @@ def _select(site: Site) -> torch.device:
     return device
 
 
-def _check(config: Config) -> None:
+def _check(config: Config, try_out: bool) -> None:
     try:
-        check_design(config)
+        check_design(config, try_out)
     except (ValueError, ImportError) as error:  # A layer refuses its arguments or lacks a package.
         raise InputError(str(error)) from None
     except Exception:

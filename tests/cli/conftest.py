@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
-import graphgym_ext.cli.session  # noqa: F401
+import graphgym_ext.study  # noqa: F401
 from graphgym_ext.cli import main
 
 BASE = """

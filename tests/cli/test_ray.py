@@ -1,9 +1,14 @@
 import importlib.util
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+from torch_geometric.nn import GCNConv
+
+from graphgym_ext import study
+from graphgym_ext.data.builtin import CSBM
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
 
@@ -41,3 +46,31 @@ def test_losing_a_node_changes_no_result(cluster, start, command, grid_args, plu
     assert command(*args, "out_dir", "local").code == 0
     assert list(runs()["status"]) == ["ok"] * 12
     assert runs().equals(runs("local/base_grid_g"))
+
+
+def test_classes_and_graphs_from_python_reach_a_cluster(cluster, start, command, runs):
+    Path("lab").mkdir()
+    Path("lab/gain.py").write_text("GAIN = 2.0")
+    Path("lab/nets.py").write_text("""
+from torch_geometric.nn import SAGEConv
+
+class Mine(SAGEConv):
+    def forward(self, x, edge_index):
+        from gain import GAIN
+        return GAIN * super().forward(x, edge_index)
+""")
+
+    def study_on(executor):
+        sys.path.insert(0, str(Path("lab").resolve()))
+        from nets import Mine
+
+        rows = {"gnn.layer_type": [Mine, lambda i, o: GCNConv(i, o)]}
+        graph = CSBM(nodes=60, features=8).sample()
+        study.grid("base.yaml", rows, 2, graph, name=executor, executor=executor, report=False)
+        sys.exit(0)
+
+    for executor in ("ray", "local"):
+        done = command(before=partial(study_on, executor))
+        assert done.code == 0, done.err
+    assert list(runs("results/ray")["status"]) == ["ok"] * 4
+    assert runs("results/ray").equals(runs("results/local"))

@@ -105,6 +105,7 @@ def test_a_design_shows_its_config_and_command(folder, visit):
     name = f"base-dataset=<i>-{ALIAS}={TAG}-lr=0.1-k=16".replace("/", "_")
     assert words[2:4] == ["--cfg", str(folder / name / "config.yaml")]
     assert words[4:8] == ["--repeat", "4", "--plugin", "my layers.py"]
+    assert words[8:] == ["out_dir", f"rerun/{folder.name}/{name}"]
 
 
 def test_marks_explain_themselves_on_hover(folder, visit):

@@ -11,6 +11,8 @@ from graphgym_ext.results import Design, Plan, PlannedRun, ResultStore, RunRecor
 
 
 class Grids:
+    WEIGHTS = b"PK\x05\x06" + bytes(18)  # An empty archive.
+
     @staticmethod
     def plan(grid, repeat=2, single=False, **settings):
         """`grid` maps aliases to values, or is a list of such blocks."""
@@ -52,7 +54,7 @@ class Grids:
         dataset = design.config["dataset"]["name"]
         record = RunRecord(run.id, run.seed, run.repeat, dataset, config=design.config, **fields)
         stats = {"train": rows(val, **logged or {}), "val": rows(val), "test": rows(test)}
-        return RunResult(record, {k: v for k, v in stats.items() if v}, b"weights")
+        return RunResult(record, {k: v for k, v in stats.items() if v}, Grids.WEIGHTS)
 
     def write(self, folder, plan, outcome=lambda aliases, repeat: {}):
         """`outcome` gives a run's arguments to `result`, or None to leave it missing."""

@@ -34,7 +34,7 @@ def test_layout_is_graphgyms(tmp_path, grids):
     grids.write(tmp_path, plan)
     design = tmp_path / "base-head=ledf"
     assert yaml.safe_load((design / "config.yaml").read_text()) == plan.designs[1].config
-    assert (design / "1/ckpt/best.pt").read_bytes() == b"weights"
+    assert (design / "1/ckpt/best.pt").read_bytes() == grids.WEIGHTS
     for split in ("train", "val", "test"):
         assert len((design / "1" / split / "stats.json").read_text().splitlines()) == 3
         assert (design / "agg" / split / "best.json").exists()
@@ -179,3 +179,12 @@ def test_unsafe_design_names_are_refused(name):
 def test_import_is_light():
     code = "import sys, graphgym_ext.results; print({'torch', 'pandas', 'numpy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_run_is_on_the_disk_before_it_gets_its_name(tmp_path, grids, monkeypatch):
+    flushed = []
+    monkeypatch.setattr("graphgym_ext.results.layout.flush", flushed.append)
+    grids.write(tmp_path, grids.plan({}, repeat=1, single=True))
+    drafts = [path.name for path in flushed if ".scratch" in path.parts]
+    assert {path.name for path in (tmp_path / "0").rglob("*")} <= set(drafts)
+    assert flushed[-1] == tmp_path

@@ -112,6 +112,6 @@ def test_version_1_still_opens(tmp_path):
 @pytest.mark.parametrize("name", ["plan.json", "base-head=node/0/run.json"])
 def test_later_versions_are_refused(tmp_path, name):
     path = shutil.copytree(VERSION_1, tmp_path / "new") / name
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         load(tmp_path / "new")

@@ -5,6 +5,7 @@ import pytest
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.study.designs import Sampling, expand
+from graphgym_ext.study.rows import read_aliases, read_grid
 
 BASE = """
 dataset: {name: Digits}
@@ -35,10 +36,14 @@ def designs(tmp_path):
         (tmp_path / "my-base.yaml").write_text(BASE)
         (tmp_path / "g.txt").write_text(grid)
         if aliases:
-            sampling["alias_file"] = tmp_path / "aliases"
-            sampling["alias_file"].write_text(aliases)
+            (tmp_path / "aliases").write_text(aliases)
+            sampling["aliases"] = read_aliases(tmp_path / "aliases")
         study = expand(
-            tmp_path / "my-base.yaml", tmp_path / "g.txt", overrides, Sampling(**sampling)
+            tmp_path / "my-base.yaml",
+            read_grid(tmp_path / "g.txt"),
+            overrides,
+            Sampling(**sampling),
+            tmp_path / "g.txt",
         )
         assert study.folder == Path("results/my-base_grid_g")
         return study.designs

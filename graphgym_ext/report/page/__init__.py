@@ -8,7 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from graphgym_ext import __version__
-from graphgym_ext.report import tables
+from graphgym_ext.report import findings, tables
+from graphgym_ext.report.comparisons import compare
 from graphgym_ext.report.study import Problem, Study
 from graphgym_ext.results.layout import CONFIG, Row, flatten, to_json
 from graphgym_ext.results.read import StoredDesign
@@ -59,8 +60,19 @@ def _details(study: Study, problem: Problem, base: Row) -> list[Row]:
 
 
 def _command(stored: StoredDesign) -> str:
+    """Each design reruns into a folder of its own."""
+    if given := set(stored.plan.given) & {str(v) for _, v in flatten(stored.design.config)}:
+        return f"# In Python, call study.grid again with {', '.join(sorted(given))}."
+    root = stored.folder if stored.plan.single else stored.folder.parent
     words = ["graphgym-ext", "train", "--cfg", str(stored.folder / CONFIG)]
-    words += ["--repeat", str(len(stored.records))]
-    for plugin in stored.plan.plugins:
-        words += ["--plugin", plugin]
-    return shlex.join([*words, "out_dir", "rerun"])
+    words += ["--repeat", str(len(stored.records)), *stored.plan.plugin_options(root)]
+    return shlex.join([*words, "out_dir", str(Path("rerun", root.name, stored.folder.name))])
+
+
+def inline(study: Study) -> str:
+    """The findings, as a fragment for a notebook."""
+    return _TEMPLATES.get_template("inline.html").render(
+        warnings=findings.warnings(study),
+        findings=findings.findings(compare(study)),
+        best=findings.best_designs(study),
+    )

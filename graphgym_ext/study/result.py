@@ -1,0 +1,81 @@
+"""What a study gives back in Python."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from graphgym_ext.analysis.trained import Trained, load_trained
+from graphgym_ext.errors import InputError, suggest
+from graphgym_ext.report import Study, page, summary
+from graphgym_ext.results import superseded
+from graphgym_ext.study.given import Given
+
+
+class Result:
+    """A study's runs as they were when it ended. In a notebook it shows its findings.
+
+    Attributes:
+        folder: The results folder.
+        new: How the runs that this call trained ended, by status.
+    """
+
+    def __init__(self, folder: Path, study: Study | None, given: Given, new: Counter[str]) -> None:
+        self.folder, self.new, self._study, self._given = folder, new, study, given
+
+    @property
+    def study(self) -> Study:
+        if self._study is None:
+            raise InputError("A dry run has no results.")
+        return self._study
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """One row a run: the table of ``agg/runs.csv``."""
+        return self.study.runs.copy()
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """One row a design, ranked on validation."""
+        return self.study.board.copy()
+
+    @property
+    def findings(self) -> pd.DataFrame:
+        """One row a comparison, with its difference, interval and verdict."""
+        return summary.findings_frame(self.study)
+
+    @property
+    def statuses(self) -> Counter[str]:
+        return Counter(self.study.runs["status"])
+
+    def trained(self, **columns: Any) -> Trained:
+        """Returns the first run of the design that is best on validation, at its best epoch.
+
+        Columns of :attr:`runs` narrow the choice, as in ``trained(head="ledf", seed=3)``.
+        """
+        runs = self.study.runs.query("status == 'ok'")
+        for column, value in columns.items():
+            if column not in runs:
+                raise InputError(f"The runs have no column {column}. {suggest(column, runs)}")
+            runs = runs[runs[column] == self._given.name_of(value)]
+        if runs.empty:
+            raise InputError(f"No run that ended well has {columns or 'been trained'}.")
+        if runs["problem"].nunique() > 1:
+            names = " or ".join(map(repr, runs["problem"].unique()))
+            raise InputError(f"Scores on different datasets do not compare. Add problem={names}.")
+        board = self.study.board.merge(runs[["problem", "choices"]].drop_duplicates())
+        run = runs[runs["choices"] == board["choices"].iloc[0]].iloc[0]
+        # A later study in the same folder may have set it aside.
+        where = self.folder, self.study.designs[0].plan.single
+        found = superseded.find_superseded(*where) | superseded.find_runs(*where)
+        if (folder := superseded.reusable(found).get(run["id"])) is None:
+            raise InputError(f"{run['design']}, seed {run['seed']}, is no longer in {self.folder}.")
+        with self._given.installed():
+            return load_trained(folder)
+
+    def __repr__(self) -> str:
+        return f"Result({self.folder})" if self._study is None else summary.as_text(self.study)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._study is None else page.inline(self.study)
