@@ -6,6 +6,7 @@ The scores are made up, so this measures the bookkeeping alone.
 """
 
 import argparse
+import io
 import itertools
 import resource
 import subprocess
@@ -19,6 +20,7 @@ import numpy as np
 from graphgym_ext.config.template import resolve
 from graphgym_ext.results import Design, Plan, PlannedRun, ResultStore, RunRecord, RunResult
 
+ITEMS = 1000
 CHOICES = {
     "optim.base_lr": [0.001, 0.003, 0.01, 0.03, 0.1],
     "gnn.dim_inner": [16, 32, 64, 128, 256],
@@ -56,13 +58,19 @@ def simulate(design, run, epochs, rng):
         for split, curve in zip(("train", "val", "test"), curves.tolist(), strict=True)
     }
     best = int(curves[1].argmax())
+    hits = rng.random(ITEMS) < curves[2, best]
+    influence = ((hits - hits.mean()) / ITEMS).astype(np.float32)
+    items = np.arange(ITEMS, dtype=np.uint16)
+    arrays = {"test_item": items, "test_label": np.ones(ITEMS, np.uint8), "test_output": hits}
+    np.savez_compressed(kept := io.BytesIO(), unit=items, influence=influence, **arrays)
     record = RunRecord(
         *(run.id, run.seed, run.repeat, design.aliases["name"], "ok", design.config),
-        **{"split_scheme": "fixed", "split_sizes": [140, 500, 1000], "metric": "accuracy"},
+        **{"split_scheme": "fixed", "split_sizes": [140, 500, ITEMS], "metric": "accuracy"},
         **{"best_epoch": best, "val": curves[1, best], "test": curves[2, best], "params": params},
+        **{"items": 2708, "constant": 0.3, "item_se": float(np.linalg.norm(influence))},
         time_s=rng.uniform(0.2, 0.4),
     )
-    return RunResult(record, stats)
+    return RunResult(record, stats, predictions=kept.getvalue())
 
 
 def clocks():

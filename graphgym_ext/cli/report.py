@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--methods",
         type=lambda text: [alias.strip() for alias in text.split(",")],
         metavar="ALIAS,...",
-        help="the rows of the paper table; other aliases are tuned (default: the non-numeric ones)",
+        help="the aliases that are compared; others are tuned (default: those that name methods)",
     )
     parser.add_argument(
         "--optimistic",
@@ -34,6 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--standard-error",
         action="store_true",
         help="print the standard error in paper tables, in place of the standard deviation",
+    )
+    parser.add_argument(
+        "--margin",
+        type=float,
+        default=1.0,
+        metavar="X",
+        help="methods within X points, or X percent of an error, are equal (default 1)",
+    )
+    parser.add_argument(
+        "--published",
+        type=Path,
+        metavar="CSV",
+        help="dataset, method and score from papers, to show beside ours",
     )
     parser.add_argument(
         "--out",
@@ -53,7 +66,15 @@ def run(args: argparse.Namespace) -> int:
     from graphgym_ext.report import write_report
 
     page = write_report(
-        args.dir, args.out, dict(args.baseline), args.methods, args.optimistic, args.standard_error
+        args.dir,
+        args.out,
+        dict(args.baseline),
+        args.methods,
+        args.optimistic,
+        args.standard_error,
+        args.margin,
+        args.published,
+        show=True,
     )
     print(f"Report: {page}")
     return 0

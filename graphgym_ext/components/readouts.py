@@ -34,6 +34,7 @@ from yacs.config import CfgNode
 from graphgym_ext.components.dcc import chunks_of, prototype_options
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.sinkhorn_pooling import SinkhornPooling
+from graphgym_ext.ops.assignment import collapse_diagnostics
 from graphgym_ext.plugin import context
 from graphgym_ext.plugin.context import with_loss
 from graphgym_ext.plugin.keys import Key, declare, rule
@@ -56,7 +57,11 @@ class SinkhornReadout(Module):
         self.pool = SinkhornPooling(channels, **prototype_options())
 
     def forward(self, batch: Data) -> Tensor:
-        return self.pool.read_out(batch.x, chunks_of(batch))
+        units = self.pool.encoder(batch.x, chunks_of(batch))
+        if self.training and context.has_channel(batch):
+            entropy = collapse_diagnostics(units.mass.detach())["entropy"]
+            context.log_value(batch, "pooler_entropy", entropy)
+        return self.pool.read_out(units)
 
 
 class AttentionReadout(Module):

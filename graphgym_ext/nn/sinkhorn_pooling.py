@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import Module
 
-from graphgym_ext.nn.prototype_encoder import PrototypeEncoder
+from graphgym_ext.nn.prototype_encoder import PrototypeEncoder, Units
 from graphgym_ext.ops.chunks import Chunks
 from graphgym_ext.ops.coarsening import coarsen
 from graphgym_ext.ops.sparse import adjacency
@@ -66,11 +66,9 @@ class SinkhornPooling(Module):
     def forward(
         self, x: Tensor, batch: Tensor | None = None, num_graphs: int | None = None
     ) -> Tensor:
-        return self.read_out(x, Chunks.of(x, batch, num_graphs))
+        return self.read_out(self.encoder(x, Chunks.of(x, batch, num_graphs)))
 
-    def read_out(self, x: Tensor, chunks: Chunks) -> Tensor:
-        """The forward pass, for a batch that is already laid out."""
-        units = self.encoder(x, chunks)
+    def read_out(self, units: Units) -> Tensor:
         return (units.mass[..., None] * units.z).sum(1).to(units.z.dtype)
 
     def coarsen(

@@ -1,77 +1,160 @@
-"""Does a choice help? Paired differences against a baseline, and their tests."""
+"""Does a method help? Each is compared with its baseline, both tuned, beside each other method."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
-from scipy.special import stdtr
+from scipy.stats import false_discovery_control
 
-from graphgym_ext.report.study import Problem, Study, mean, mean_by
-from graphgym_ext.results.uncertainty import standard_error
+from graphgym_ext.errors import InputError
+from graphgym_ext.report import checks
+from graphgym_ext.report.methods import method_choices, table_choices
+from graphgym_ext.report.study import Problem, Study
+from graphgym_ext.results.uncertainty import Estimate, from_scores
 
-ALPHA = 0.05
-HELPS, HURTS, UNCLEAR, UNTESTED = "helps", "hurts", "not distinguishable", "no test is possible"
+ALPHA, MARGIN = 0.05, 1.0
+HELPS, HURTS, EQUAL = "helps", "hurts", "equal within a margin"
+UNCLEAR, UNTESTED, WITHHELD = "not distinguishable", "no test is possible", "no verdict"
 
 
-@dataclass
-class Comparison:
-    """One value of a choice against its baseline, on one problem.
+@dataclass(kw_only=True)
+class Test:
+    """A difference and its test. ``margin`` is in the same unit, and ``sign`` says what is good."""
 
-    ``difference`` is the value's score minus the baseline's. If ``tuned``, each side is its
-    best-tuned design; otherwise the sides are paired on the other choices, and averaged over them.
+    estimate: Estimate
+    p: float
+    margin: float
+    sign: int
+    p_fdr: float = math.nan
+    p_holm: float = math.nan
+
+    @property
+    def difference(self) -> float:
+        return self.estimate.mean
+
+    @property
+    def half_width(self) -> float:
+        return self.estimate.half_width
+
+    @property
+    def n(self) -> int:
+        return self.estimate.n
+
+    @property
+    def within_margin(self) -> bool:
+        return abs(self.difference) + self.half_width < self.margin
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.p):
+            return UNTESTED
+        if self.p_fdr <= ALPHA:
+            return HELPS if self.sign * self.difference > 0 else HURTS
+        return EQUAL if self.within_margin else UNCLEAR
+
+
+@dataclass(kw_only=True)
+class Comparison(Test):
+    """One value of a choice against its baseline, on one problem and ``within`` other methods.
+
+    ``difference`` is the value's score minus the baseline's. Each side is the design that
+    validation chooses among its ``designs``.
     """
 
     problem: Problem = field(repr=False)
     choice: str
     value: str
     baseline: str
-    tuned: bool
-    designs: tuple[int, int]  # How many stand behind each side.
-    lost: int  # Runs of those designs that did not end well.
+    within: dict[str, str]
+    designs: tuple[int, int]
+    chosen: tuple[str, str]  # The design that each side chose most often.
     together_with: list[str]  # Other choices that never agree between the sides.
     score: float
-    difference: float
-    half_width: float
     wins: int
     losses: int
-    n: int
-    p: float
-    p_holm: float = math.nan
-    # If the average hides much: the least and greatest difference over another choice's values.
-    extremes: dict[str, float] = field(default_factory=dict)
+    counts_items: bool  # Whether the runs kept their items' influence.
+    flags: tuple[list[str], list[str]]
+
+    @property
+    def tuned(self) -> bool:
+        return max(self.designs) > 1
+
+    @property
+    def on_these_items_only(self) -> bool:
+        return not (self.counts_items or self.problem.several_splits)
 
     @property
     def verdict(self) -> str:
-        if math.isnan(self.p):
-            return UNTESTED
-        if self.p_holm > ALPHA:
-            return UNCLEAR
-        return HELPS if self.problem.sign * self.difference > 0 else HURTS
+        verdict = super().verdict
+        better = self.flags[self.sign * self.difference < 0]
+        return (
+            WITHHELD if verdict in (HELPS, HURTS, EQUAL) and checks.NO_SKILL in better else verdict
+        )
 
 
-def compare(study: Study, baseline: Mapping[str, object] | None = None) -> list[Comparison]:
-    """Compares every value of every choice with that choice's baseline, by default its first.
+@dataclass
+class Finding:
+    """One question on every problem. ``overall`` takes the problems as a sample of datasets.
 
-    Holm's correction runs over all the comparisons at once.
+    Its difference is in points if all scores are, and otherwise a gain in percent of the baseline.
     """
+
+    comparisons: list[Comparison]
+    overall: Test | None = None
+    relative: bool = False
+
+    @property
+    def first(self) -> Comparison:
+        return self.comparisons[0]
+
+
+def compare(
+    study: Study,
+    baseline: Mapping[str, object] | None = None,
+    methods: Sequence[str] | None = None,
+    margin: float = MARGIN,
+) -> list[Comparison]:
+    """Compares each method with its choice's baseline, by default the first value.
+
+    A choice that is given a baseline is compared even if it is not among the ``methods``. The
+    ``margin`` of equality is in points, or for an error in percent of the baseline's. The false
+    discovery rate is controlled over all the comparisons at once.
+    """
+    if not 0 <= margin < math.inf:
+        raise InputError(f"The margin must be a number from 0 up, not {margin}.")
     asked = {choice: study.find_value(choice, value) for choice, value in (baseline or {}).items()}
-    comparisons = []
+    questions = method_choices(study, methods)
+    strata = [choice for choice in table_choices(study, methods) if choice in questions]
+    found: list[Comparison] = []
     for problem in study.problems:
         for choice, designs in problem.concerned.items():
-            present = set(problem.values[choice][designs])
-            values = [value for value in study.choices[choice] if value in present]
-            base = asked[choice] if asked.get(choice) in values else values[0]
-            for value in study.ordered(choice):
-                if value != base and value in present:
-                    comparisons += _compare(problem, choice, value, base)
-    tested = [comparison for comparison in comparisons if not math.isnan(comparison.p)]
-    if tested:
-        corrected = holm(np.array([comparison.p for comparison in tested]))
-        for comparison, p in zip(tested, corrected, strict=True):
-            comparison.p_holm = p
-    return comparisons
+            if choice in questions or choice in asked:
+                present = set(problem.values[choice][designs])
+                values = [value for value in study.choices[choice] if value in present]
+                base = asked[choice] if asked.get(choice) in values else values[0]
+                for value in study.ordered(choice):
+                    if value != base and value in present:
+                        found += _compare(problem, choice, value, base, strata, margin)
+    _correct(found)
+    return found
+
+
+def findings(comparisons: list[Comparison], margin: float = MARGIN) -> list[Finding]:
+    """Gathers each question's comparisons. Clear effects come first, and larger before smaller."""
+    groups = defaultdict(list)
+    for c in comparisons:
+        groups[c.choice, c.value, c.baseline, *c.within.items()].append(c)
+    found = [_across(group, margin) for group in groups.values()]
+    _correct([finding.overall for finding in found if finding.overall])
+
+    def weight(finding: Finding) -> tuple[bool, float]:
+        clear = [c for c in finding.comparisons if c.verdict in (HELPS, HURTS)]
+        shown = clear or [c for c in finding.comparisons if c.n]
+        return bool(clear), sum(abs(c.difference) / (abs(c.score) or 1) for c in shown)
+
+    return sorted(found, key=weight, reverse=True)
 
 
 def holm(p: np.ndarray) -> np.ndarray:
@@ -80,68 +163,97 @@ def holm(p: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1)).clip(max=1)[order.argsort()]
 
 
-def p_value(differences: np.ndarray, overlap: float, tie: float) -> float:
-    """A two-sided paired t-test, with the Nadeau-Bengio variance if ``overlap`` is positive."""
-    n = len(differences)
-    if n < 2:
-        return math.nan
-    deviation = differences.std(ddof=1)
-    if deviation < tie:
-        # Scores on a small test set tie by chance, and t would be infinite: use the sign test.
-        return 1.0 if abs(differences[0]) < tie else 2.0 ** (1 - n)
-    return 2 * stdtr(n - 1, -abs(differences.mean()) / standard_error(deviation, n, overlap))
+def _correct(tests: Sequence[Test]) -> None:
+    if tested := [test for test in tests if not math.isnan(test.p)]:
+        p = np.array([test.p for test in tested])
+        for test, fdr, family in zip(tested, false_discovery_control(p), holm(p), strict=True):
+            test.p_fdr, test.p_holm = float(fdr), float(family)
 
 
-def _compare(problem: Problem, choice: str, value: str, base: str) -> list[Comparison]:
-    designs = problem.concerned[choice]
-    sides = [designs[problem.values[choice][designs] == v] for v in (value, base)]
-    others = {alias: column for alias, column in problem.values.items() if alias != choice}
-    tied = [a for a, column in others.items() if set(column[sides[0]]).isdisjoint(column[sides[1]])]
-
-    def describe(tuned: bool, used: list[np.ndarray], scores: list[np.ndarray]) -> Comparison:
-        paired = scores[0] - scores[1]  # [settings, repeats]
-        by_repeat = mean(paired, 0)
-        differences = problem.by_unit(by_repeat)
-        differences = differences[np.isfinite(differences)]
-        both = np.concatenate(used)
-        difference, half_width = problem.estimate(by_repeat)
-        return Comparison(
-            *(problem, choice, value, base, tuned),
-            designs=(len(used[0]), len(used[1])),
-            lost=int(problem.lost[both].sum()),
-            together_with=[a for a in tied if not tuned or len(set(others[a][both])) == 2],
-            score=problem.estimate(mean(paired + scores[1], 0))[0],
-            difference=difference,
-            half_width=half_width,
-            wins=int((problem.sign * differences > problem.tie).sum()),
-            losses=int((problem.sign * differences < -problem.tie).sum()),
-            n=len(differences),
-            p=p_value(differences, problem.overlap, problem.tie),
-        )
-
-    codes = problem.settings([alias for alias in others if alias not in tied])
-    shared = pd.Index(np.intersect1d(codes[sides[0]], codes[sides[1]]))
-    matched = [side[np.isin(codes[side], shared)] for side in sides]
-    scores = [mean_by(problem.test[m], shared.get_indexer(codes[m]), len(shared)) for m in matched]
-    found = [describe(False, matched, scores)]
-    rows = shared.get_indexer(codes[matched[0]])
-    kept = {alias: column[matched[0]] for alias, column in others.items() if alias not in tied}
-    found[0].extremes = _extremes(found[0], mean(scores[0] - scores[1])[rows], kept)
-    if problem.tested and max(map(len, sides)) > 1:
-        found.append(describe(True, sides, [problem.tuned(side)[None] for side in sides]))
-    return found
+def _across(group: list[Comparison], margin: float) -> Finding:
+    """Where neither side has learned anything, a difference says nothing of the methods."""
+    usable = [c for c in group if c.n > 1 and not all(checks.NO_SKILL in f for f in c.flags)]
+    relative = any(c.problem.scale != 100 for c in usable)
+    usable = [c for c in usable if not relative or c.score != c.difference]
+    if len(usable) < 2:
+        return Finding(group)
+    units = np.array(
+        [100 * c.sign / abs(c.score - c.difference) if relative else 1 for c in usable]
+    )
+    between = from_scores(units * [c.difference for c in usable], 0.0)
+    # Datasets may agree by chance more closely than each is known.
+    known = float(np.mean((units * [c.estimate.error for c in usable]) ** 2)) / len(usable)
+    estimate = Estimate(between.mean, between.n, max(between.runs, known), 0.0, between.df)
+    return Finding(group, Test(estimate=estimate, p=estimate.p(), margin=margin, sign=1), relative)
 
 
-def _extremes(
-    average: Comparison, differences: np.ndarray, others: dict[str, np.ndarray]
-) -> dict[str, float]:
-    """Finds the choice that moves a difference most, if by more than its size and its interval."""
-    extremes, widest = {}, max(2 * average.half_width, abs(average.difference), average.problem.tie)
-    for alias, column in others.items():
-        values, groups = np.unique(column, return_inverse=True)
-        means = mean_by(differences, groups, len(values))
-        if average.n > 1 and np.nanmax(means) - np.nanmin(means) > widest:
-            ends = np.nanargmin(means), np.nanargmax(means)
-            extremes = {f"{alias}={values[end]}": means[end] for end in ends}
-            widest = means[ends[1]] - means[ends[0]]
-    return extremes
+def _compare(
+    problem: Problem, choice: str, value: str, base: str, strata: list[str], margin: float
+) -> Iterator[Comparison]:
+    designs, values, swept = problem.concerned[choice], problem.values, problem.swept
+    sides = [designs[values[choice][designs] == v] for v in (value, base)]
+    others = [alias for alias in strata if alias != choice and alias in values]
+    # A choice that only one side sweeps is its own. Beside its ablations, the full model stands.
+    crossed = [alias for alias in others if all(swept[alias][side].any() for side in sides)]
+    for alias in set(others) - set(crossed):
+        sides = [s if swept[alias][s].all() else s[~swept[alias][s]] for s in sides]
+    # An ablation is compared within the one method that it belongs to.
+    crossed += [
+        alias
+        for alias in others
+        if alias not in crossed
+        and len(set(values[alias][np.concatenate(sides)])) == 1
+        and swept[alias][np.concatenate(sides)].all()
+    ]
+    codes = problem.settings(crossed)
+    shared = np.intersect1d(codes[sides[0]], codes[sides[1]])
+    for code in shared:
+        pair = [side[codes[side] == code] for side in sides]
+        within = {alias: str(values[alias][pair[0][0]]) for alias in crossed}
+        yield _tuned(problem, (choice, value, base), within, pair, margin)
+    if not len(shared):
+        yield _tuned(problem, (choice, value, base), {}, sides, margin)
+
+
+def _tuned(
+    problem: Problem,
+    names: tuple[str, str, str],
+    within: dict[str, str],
+    sides: list[np.ndarray],
+    margin: float,
+) -> Comparison:
+    ours, theirs = chosen = [problem.chosen(side) for side in sides]
+    estimate, counts_items = problem.estimate(ours, theirs)
+    scores = problem.pick(ours)
+    paired = scores - problem.pick(theirs)
+    gains = problem.sign * problem.by_unit(paired)
+    score = problem.mean(np.where(np.isfinite(paired), scores, np.nan))
+    first, second = (
+        "" if picks is None else problem.labels[np.bincount(picks).argmax()] for picks in chosen
+    )
+    return Comparison(
+        estimate=estimate,
+        p=estimate.p(problem.tie),
+        margin=margin if problem.scale == 100 else margin / 100 * abs(score - estimate.mean),
+        sign=problem.sign,
+        problem=problem,
+        choice=names[0],
+        value=names[1],
+        baseline=names[2],
+        within=within,
+        designs=(len(sides[0]), len(sides[1])),
+        chosen=(first, second),
+        together_with=[
+            alias
+            for alias, column in problem.values.items()
+            if alias != names[0]
+            and all(problem.swept[alias][side].all() for side in sides)
+            and len(set(column[sides[0]])) == 1 == len(set(column[sides[1]]))
+            and column[sides[0][0]] != column[sides[1][0]]
+        ],
+        score=score,
+        wins=int((gains > problem.tie).sum()),
+        losses=int((gains < -problem.tie).sum()),
+        counts_items=counts_items,
+        flags=(checks.flags(problem, sides[0]), checks.flags(problem, sides[1])),
+    )

@@ -1,4 +1,4 @@
-"""The rows of a paper's main table: methods, each tuned on validation for each problem."""
+"""Which choices are methods and which are tuning, and so the rows of a paper's main table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,9 @@ from graphgym_ext.results.curves import Curves
 from graphgym_ext.results.read import StoredDesign
 
 MAX_METHODS = 24
+# Keys whose values are names, but which any method is tuned over.
+_TUNING = """optim. train. gnn.act gnn.batchnorm gnn.l2norm backbone.residual
+    dataset.normalize_features""".split()  # noqa: SIM905
 
 
 @dataclass
@@ -27,23 +30,31 @@ class Method:
         return np.array(self.designs.get(problem.name, []), int)
 
 
-def find_methods(study: Study, choices: Sequence[str] | None = None) -> list[Method]:
-    """Groups the designs by ``choices``.
+def method_choices(study: Study, asked: Sequence[str] | None = None) -> list[str]:
+    """The choices that are questions. All others are tuned on validation.
 
-    By default those are the choices that are not numbers, or all if there are none, in grid order
-    and as many as keep the table short.
+    By default those are the ones whose values are names, apart from the usual tuning keys. Failing
+    any, they are those keys or else, if one choice alone varies, that one.
     """
-    if choices is not None:
-        return _group(study, [study.check_choice(choice) for choice in choices])
+    if asked is not None:
+        return [study.check_choice(choice) for choice in asked]
     named = [choice for choice in study.choices if not study.is_numeric(choice)]
-    named = named or list(study.choices)
-    methods = _group(study, named[:1])
-    for count in range(2, len(named) + 1):
-        finer = _group(study, named[:count])
-        if len(finer) > MAX_METHODS:
-            break
-        methods = finer
-    return methods
+    keys = study.designs[0].plan.keys
+    structural = [c for c in named if not keys.get(c, "").startswith(tuple(_TUNING))]
+    return structural or named or list(study.choices)[: len(study.choices) == 1]
+
+
+def table_choices(study: Study, asked: Sequence[str] | None = None) -> list[str]:
+    """The choices that make the table's rows: in grid order, and as many as keep it short."""
+    choices = method_choices(study, asked) or list(study.choices)
+    count = len(choices)
+    while asked is None and count > 1 and len(_group(study, choices[:count])) > MAX_METHODS:
+        count -= 1
+    return choices[:count]
+
+
+def find_methods(study: Study, choices: Sequence[str] | None = None) -> list[Method]:
+    return _group(study, table_choices(study, choices))
 
 
 def _group(study: Study, choices: list[str]) -> list[Method]:

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,14 @@ from graphgym_ext import metrics
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.results import leaderboard, uncertainty
 from graphgym_ext.results.combine import read_folders
-from graphgym_ext.results.problems import choice_aliases
+from graphgym_ext.results.problems import choice_aliases, labelled_items
 from graphgym_ext.results.read import StoredDesign
+from graphgym_ext.results.record import RunRecord
 from graphgym_ext.results.table import to_frame
+from graphgym_ext.results.uncertainty import Estimate
 
 Folders = str | Path | Sequence[str | Path]
+Chosen = np.ndarray | None  # A design for each repeat, or None if none has a score.
 UNSET = "default"  # The value of a choice in a sub-grid that does not sweep it.
 
 
@@ -67,6 +71,30 @@ class Problem:
     test: np.ndarray
     unit: np.ndarray  # For each repeat, the observation (seed or split) that it belongs to.
     lost: np.ndarray  # For each design, how many of its runs did not end well.
+    runs: np.ndarray  # [designs, repeats]: each run with its stored design, or None.
+    constant: np.ndarray  # For each repeat, what a constant predictor scores, or NaN.
+    checked: dict[bytes, list[str]] = field(default_factory=dict, repr=False)
+    without_prototypes: set[Path] = field(default_factory=set, repr=False)
+
+    @property
+    def all(self) -> np.ndarray:
+        return np.arange(len(self.labels))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The scores that are possible."""
+        if self.scale == 100:
+            return 0, 100
+        return 0 if self.metric in metrics.ERRORS else -math.inf, math.inf
+
+    @cached_property
+    def has_items(self) -> bool:
+        return all(run[1].item_se is not None for run in self.runs.flat if run)
+
+    @property
+    def retested(self) -> bool:
+        """Whether there are more folds than it takes to test each item once."""
+        return self.unit.max() + 1 > round(1 + 1 / self.overlap)
 
     @property
     def several_splits(self) -> bool:
@@ -126,14 +154,33 @@ class Problem:
         """Averages the last axis from repeats to observations."""
         return mean_by(scores.T, self.unit, self.unit.max() + 1).T
 
-    def estimate(self, scores: np.ndarray) -> tuple[float, float]:
-        """The mean of one score a repeat, and half the width of its 95% interval."""
+    def mean(self, scores: np.ndarray) -> float:
+        """The mean over observations of one score a repeat."""
+        return float(mean(self.by_unit(scores)))
+
+    def estimate(self, *sides: Chosen) -> tuple[Estimate, bool]:
+        """One side's mean score, or the first's minus the second's, and whether items count."""
+        signs = (1, -1)[: len(sides)]
+        scores = np.sum([s * self.pick(side) for s, side in zip(signs, sides, strict=True)], 0)
         observed = self.by_unit(scores)
-        observed = observed[np.isfinite(observed)]
-        if len(observed) < 2:
-            return float(mean(observed)), math.nan
-        half = uncertainty.half_width(observed.std(ddof=1), len(observed), self.overlap)
-        return observed.mean(), half
+        units = np.flatnonzero(np.isfinite(observed))
+        influences = []
+        for unit in units:
+            repeats = np.flatnonzero((self.unit == unit) & np.isfinite(scores))
+            terms = []
+            for (sign, side), repeat in product(zip(signs, sides, strict=True), repeats):
+                stored, run = self.runs[side[repeat], repeat]  # type: ignore[index]
+                if (influence := stored.influence(run)) is None:
+                    return uncertainty.from_scores(observed[units], self.overlap), False
+                terms.append((sign * self.scale / len(repeats), influence))
+            influences.append(uncertainty.combine(terms))
+        return uncertainty.from_items(observed[units], influences, self.trained_share), True
+
+    @cached_property
+    def trained_share(self) -> float:
+        """The share of the items that a run trains on, if other runs may test them."""
+        run = next(run for _, run in filter(None, self.runs.flat))
+        return run.split_sizes[0] / labelled_items(run) if self.several_splits else 0.0
 
     def best(self, designs: np.ndarray) -> int | None:
         """The first of these designs on the leaderboard."""
@@ -142,19 +189,28 @@ class Problem:
             return None
         return designs[np.lexsort((-scores, self.lost[designs] > 0, np.isnan(scores)))[0]]
 
-    def tuned(self, designs: np.ndarray) -> np.ndarray:
-        """The test score in each repeat of the design that validation chooses among these.
+    def chosen(self, designs: np.ndarray) -> Chosen:
+        """The design that validation chooses among these in each repeat.
 
         With several splits, each chooses by its own validation part. The mean over splits would
         leak, since one split's validation data are another's test data.
         """
         best = self.best(designs)
-        if best is None:
-            return np.full(len(self.unit), np.nan)
-        if not self.several_splits:
-            return self.test[best]
+        if best is None or not self.several_splits:
+            return None if best is None else np.full(len(self.unit), best)
         scores = np.nan_to_num(self.sign * self.by_unit(self.val[designs]), nan=-np.inf)
-        return self.test[designs[scores.argmax(0)][self.unit], np.arange(len(self.unit))]
+        return designs[scores.argmax(0)][self.unit]
+
+    def pick(self, chosen: Chosen) -> np.ndarray:
+        """Each repeat's test score for its chosen design."""
+        repeats = np.arange(len(self.unit))
+        return np.full(len(repeats), np.nan) if chosen is None else self.test[chosen, repeats]
+
+    def tuned(self, designs: np.ndarray) -> np.ndarray:
+        return self.pick(self.chosen(designs))
+
+    def runs_of(self, chosen: np.ndarray) -> list[tuple[StoredDesign, RunRecord]]:
+        return list(filter(None, self.runs[chosen, np.arange(len(chosen))]))
 
 
 class Study:
@@ -228,6 +284,18 @@ def _problem(
     val[rows, columns] = ok["val"] * scale
     test[rows, columns] = ok["test" if tested else "val"] * scale
 
+    found = {
+        (part.design.name, run.seed): (part, run) for s in stored for part in s for run in part.ok
+    }
+    runs = np.full(val.shape, None)
+    for row, column, key in zip(
+        rows, columns, zip(ok["design"], ok["seed"], strict=True), strict=True
+    ):
+        runs[row, column] = found[key]
+    constant = np.full(val.shape, 50.0 if first["metric"] == "auc" else np.nan)
+    if first["metric"] != "auc":
+        constant[rows, columns] = ok["constant"] * scale
+
     values = {a: np.array([str(s[0].values.get(a, UNSET)) for s in stored]) for a in aliases}
     lost = [{run.id for part in s for run in part.records if run.status != "ok"} for s in stored]
     overlap = uncertainty.overlap(ok).item()
@@ -247,4 +315,6 @@ def _problem(
         test=test,
         unit=unit,
         lost=np.array([len(ids) for ids in lost]),
+        runs=runs,
+        constant=mean(constant, 0),
     )

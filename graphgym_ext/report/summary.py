@@ -1,24 +1,22 @@
 """A study's designs and results, in a terminal."""
 
 import io
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import Any
 
-import pandas as pd
-
-from graphgym_ext import results
-from graphgym_ext.report import findings, tables
-from graphgym_ext.report.comparisons import compare
-from graphgym_ext.report.study import Study
+from graphgym_ext.report import checks, comparisons, tables, wording
+from graphgym_ext.report.comparisons import Finding
+from graphgym_ext.report.numbers import number, with_spread
+from graphgym_ext.report.study import Problem, Study
+from graphgym_ext.results import Design
+from graphgym_ext.results.table import STATUSES
 from graphgym_ext.terminal import count, print_table
 
-_SHOWN_ROWS, _SHOWN_NAMES = 20, 8
+_SHOWN_ROWS, _SHOWN_NAMES, _SHOWN_FINDINGS = 20, 8, 12
 
 
-def print_designs(designs: Sequence[results.Design]) -> None:
+def print_designs(designs: Sequence[Design]) -> None:
     """Prints the values that each alias takes."""
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for design in designs:
@@ -26,17 +24,6 @@ def print_designs(designs: Sequence[results.Design]) -> None:
             values[alias][str(value)] = None
     if values:
         print_table(["alias", "values"], [(name, ", ".join(v)) for name, v in values.items()])
-
-
-def as_text(study: Study) -> str:
-    with redirect_stdout(io.StringIO()) as text:
-        print_summary(study)
-    return text.getvalue().strip()
-
-
-def findings_frame(study: Study) -> pd.DataFrame:
-    found = compare(study)
-    return pd.DataFrame(tables.comparison_table(found).records if found else [])
 
 
 def slower_paths(study: Study) -> list[str]:
@@ -55,36 +42,63 @@ def slower_paths(study: Study) -> list[str]:
     return notes
 
 
-def print_summary(study: Study) -> None:
-    """Prints each problem's best designs by validation, and how the runs ended."""
-    folder, board, statuses = study.folder, study.board, Counter(study.runs["status"])
-    if statuses["ok"]:
-        for problem, rows in board.groupby("problem", sort=False):
-            metric = next(iter(rows["metric"].dropna()), "no score")
-            print(f"\n{problem}: {metric}, mean ± standard deviation, ranked by validation")
-            shown = rows.head(_SHOWN_ROWS).itertuples()
-            print_table(["design", "val", "test", "n", "params"], map(_row, shown), numbers=4)
-            if len(rows) > _SHOWN_ROWS:
-                print(f"... and {count(len(rows) - _SHOWN_ROWS, 'more design')}")
-    for note in (*slower_paths(study), *findings.unlike_versions(study)):
+def as_text(study: Study, findings: list[Finding]) -> str:
+    with redirect_stdout(io.StringIO()) as text:
+        print_summary(study, findings)
+    return text.getvalue().strip()
+
+
+def print_summary(study: Study, findings: list[Finding] | None = None) -> None:
+    """Prints each problem's best designs by validation, the findings, and how the runs ended."""
+    for problem in study.problems:
+        _print_board(study, problem)
+    if findings is None:
+        findings = comparisons.findings(comparisons.compare(study))
+    print_findings(findings)
+    for note in filter(None, (*slower_paths(study), *wording.unlike_versions(study))):
         print(f"\n{note}")
+    statuses = Counter(study.runs["status"])
     ordered = sorted(statuses.items(), key=lambda item: (item[0] != "ok", item[0]))
-    counts = ", ".join(f"{n:,} {status}" for status, n in ordered if n)
-    print(f"\nRuns: {counts}. Table: {folder / 'agg' / 'runs.csv'}")
+    counts = ", ".join(f"{n:,} {status}" for status, n in ordered)
+    print(f"\nRuns: {counts}. Table: {study.folder / 'agg' / 'runs.csv'}")
 
 
-def _row(row: Any) -> list[str]:
-    absent = [f"{n} {s}" for s in ("failed", "diverged", "missing") if (n := getattr(row, s))]
-    return [
-        row.choices or row.design,
-        _score(row.val, row.val_std),
-        _score(row.test, row.test_std),
-        f"{row.n}" + (f" ({', '.join(absent)})" if absent else ""),
-        f"{row.params:,.0f}" if row.n else "-",
-    ]
+def print_findings(findings: list[Finding]) -> None:
+    tested = [finding for finding in findings if any(c.n > 1 for c in finding.comparisons)]
+    for finding in tested[:_SHOWN_FINDINGS]:
+        print(f"\n{wording.sentence(finding)}")
+        for c in finding.comparisons:
+            size, span = tables.difference(c)
+            print(f"  {c.problem.name}: {'; '.join([f'{size} ({span})', *wording.caveats(c)])}")
+            for flag in wording.flags(c):
+                print(f"    ! {flag}")
+        if finding.overall:
+            print(f"  {wording.overall(finding)}")
+    if len(tested) > _SHOWN_FINDINGS:
+        print(f"\n... and {count(len(tested) - _SHOWN_FINDINGS, 'weaker finding')} in the report")
 
 
-def _score(mean: float, spread: float) -> str:
-    if math.isnan(mean):
-        return "-"
-    return f"{mean:.4f}" + ("" if math.isnan(spread) else f" ± {spread:.4f}")
+def _print_board(study: Study, problem: Problem) -> None:
+    board = study.board[study.board["problem"] == problem.name]
+    scale, digits, rows, flagged = problem.scale, problem.digits, [], defaultdict(list)
+    for d in board.head(_SHOWN_ROWS).itertuples():
+        absent = [f"{n} {status}" for status in STATUSES if (n := getattr(d, status))]
+        rows.append(
+            [
+                d.choices,
+                with_spread(scale * d.val, scale * d.val_std, digits),
+                with_spread(scale * d.test, scale * d.test_std, digits),
+                f"{d.n}" + (f" ({', '.join(absent)})" if absent else ""),
+                number(d.params, 0),
+            ]
+        )
+        for flag in checks.flags(problem, [problem.labels.index(d.choices)]) if d.n else ():
+            flagged[flag].append(d.choices)
+    print(f"\n{problem.name}: {problem.axis}, mean ± standard deviation, ranked by validation")
+    print_table(["design", "val", "test", "n", "params"], rows, numbers=4)
+    if len(board) > _SHOWN_ROWS:
+        print(f"... and {count(len(board) - _SHOWN_ROWS, 'more design')}")
+    if text := tables.constant(problem):
+        print(f"A constant predictor scores {text}.")
+    for flag, names in flagged.items():
+        print(f"! {', '.join(names)}: {flag}")

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphgym_ext.report.comparisons import Comparison
-from graphgym_ext.report.methods import Method, chosen_on_test
-from graphgym_ext.report.study import Problem, Study, mean
-from graphgym_ext.results.stock import FINAL_WEIGHTS
+from graphgym_ext.report import checks, wording
+from graphgym_ext.report.comparisons import HELPS, HURTS, Comparison, Finding
+from graphgym_ext.report.methods import Method
+from graphgym_ext.report.numbers import NOTHING, interval, number, probability, with_spread
+from graphgym_ext.report.study import Problem, Study
 from graphgym_ext.terminal import count
-
-NOTHING = "–"
 
 
 class Cell(NamedTuple):
@@ -46,157 +45,138 @@ class Table:
 _FIGURES = ("number", "best", "second")
 
 
-def number(value: float, digits: int, sign: str = "") -> str:
-    return f"{value:{sign}z,.{digits}f}".replace("-", "−") if math.isfinite(value) else NOTHING
+def style(verdict: str) -> str:
+    return verdict if verdict in (HELPS, HURTS) else "not"
 
 
-def with_spread(value: float, spread: float, digits: int) -> str:
-    text = number(value, digits)
-    return f"{text} ± {number(spread, digits)}" if math.isfinite(spread) else text
+def difference(c: Comparison) -> tuple[str, str]:
+    """The difference with its unit, and its interval."""
+    problem = c.problem
+    unit = "points" if problem.scale == 100 else problem.metric
+    span = interval(c.difference, c.half_width, problem.digits, "+", possible(c))
+    return f"{number(c.difference, problem.digits, '+')} {unit}" if c.n else NOTHING, span
 
 
-def interval(value: float, half_width: float, digits: int, sign: str = "") -> str:
-    ends = (number(value + side * half_width, digits, sign) for side in (-1, 1))
-    return " to ".join(ends) if math.isfinite(half_width) else NOTHING
+def possible(c: Comparison) -> tuple[float, float]:
+    low, high = c.problem.bounds
+    return low - high, high - low
 
 
-def probability(p: float) -> str:
-    return NOTHING if math.isnan(p) else f"{p:.3f}" if p >= 0.001 else f"{p:.0e}"
+def constant(problem: Problem) -> str:
+    score = problem.mean(problem.constant)
+    return number(score, problem.digits) if math.isfinite(score) else ""
 
 
-def paper_table(
-    study: Study, methods: list[Method], standard_error: bool, optimistic: bool = False
-) -> Table:
-    """Methods by problems. The best mean of a column is bold, and the second is underlined."""
-    choices = [c for c in study.choices if any(c in method.values for method in methods)]
-    spread = "standard error" if standard_error else "standard deviation"
-    rows: list[list[str | Cell]] = [
-        [method.values.get(choice, NOTHING) for choice in choices] or [method.name]
-        for method in methods
-    ]
-    header = choices or ["method"]
-    records: list[dict[str, Any]] = [dict(zip(header, row, strict=True)) for row in rows]
-    results = [[_scores(p, method, optimistic) for method in methods] for p in study.problems]
-    metrics = [p.axis if p.tested else f"validation {p.axis}" for p in study.problems]
-    sizes = [f"n={max(map(len, columns))}" for columns in results]
-    # What all columns share goes in the caption, and the rest in their heads.
-    shared = [notes[0] for notes in (metrics, sizes) if len(set(notes)) == 1]
-    for problem, columns, *notes in zip(study.problems, results, metrics, sizes, strict=True):
-        means = [round(float(mean(scores)), problem.digits) for scores in columns]
-        podium = sorted({m for m in means if math.isfinite(m)}, reverse=problem.sign > 0)
-        styles = dict(zip(podium[: len(methods) - 1], ("best", "second"), strict=False))
-        most = max(map(len, columns))
-        header = [*header, ", ".join([problem.name, *(n for n in notes if n not in shared)])]
-        for method, row, record, scores, value in zip(
-            methods, rows, records, columns, means, strict=True
-        ):
-            n = len(scores)
-            width = scores.std(ddof=1) / (n**0.5 if standard_error else 1) if n > 1 else math.nan
-            text = with_spread(value, width, problem.digits) + ("†" if 0 < n < most else "")
-            row.append(Cell(text if n else _absence(problem, method), styles.get(value, "number")))
-            figures = {f"{problem.reported} {problem.axis}": mean(scores), spread: width, "n": n}
-            record |= {f"{problem.name} {name}": figure for name, figure in figures.items()}
-    for name in [name for name in study.planned if all(p.name != name for p in study.problems)]:
-        header = [*header, name]
-        rows = [[*row, Cell("no result")] for row in rows]
-    scored = "test score" if any(problem.tested for problem in study.problems) else "score"
-    caption = f"Mean ± {spread} of the {scored} over n runs"
-    caption += f": {', '.join(shared)}." if shared else "."
-    return Table(f"{caption} {_protocol(study, methods, optimistic, rows)}", header, rows, records)
-
-
-def _scores(problem: Problem, method: Method, optimistic: bool) -> np.ndarray:
-    designs = method.on(problem)
-    scores = chosen_on_test(problem, designs) if optimistic else problem.tuned(designs)
-    return scores[np.isfinite(scores)]
-
-
-def _absence(problem: Problem, method: Method) -> str:
-    return "no result" if problem.name in method.designs else "not run"
-
-
-def _protocol(study: Study, methods: list[Method], optimistic: bool, rows: list[list[Any]]) -> str:
-    sentences = []
-    if optimistic:
-        sentences.append("Optimistic: the epoch and the design are chosen on the test data.")
-    else:
-        final = (study.runs["path"] == FINAL_WEIGHTS).any()
-        sentences.append(
-            f"Each run is tested at its {'last' if final else 'best validation'} epoch."
-        )
-        if any(len(designs) > 1 for method in methods for designs in method.designs.values()):
-            tuned = [c for c in study.choices if all(c not in m.values for m in methods)]
-            by_split = any(problem.several_splits for problem in study.problems)
-            sentences.append(
-                f"Chosen on validation{', split by split' if by_split else ''}: {', '.join(tuned)}."
-            )
-    if len(methods) > 1:
-        sentences.append("Best in bold" + (", second underlined." if len(methods) > 2 else "."))
-    if any(isinstance(cell, Cell) and "†" in cell.text for row in rows for cell in row):
-        sentences.append("† Fewer than n runs ended well.")
-    return " ".join(sentences)
-
-
-def comparison_table(comparisons: list[Comparison]) -> Table:
-    """The paired comparisons, or the best-tuned ones."""
-    tuned = comparisons[0].tuned
-    header = ["dataset", "choice", "value", "baseline", "difference", "95% interval"]
-    header += ["won–tied–lost", "p", "Holm p", "verdict", "note"]
+def comparison_table(comparisons: list[Comparison], with_designs: bool = False) -> Table:
+    """Each comparison with its tests or, ``with_designs``, with what validation chose."""
+    header = ["dataset", "method", "verdict", "difference", "95% interval"]
+    header += (
+        ["chosen", "baseline's"] if with_designs else ["won–tied–lost", "p", "FDR p", "Holm p"]
+    )
     rows: list[list[str | Cell]] = []
     records = []
     for c in comparisons:
-        digits, ties = c.problem.digits, c.n - c.wins - c.losses
+        notes = "; ".join([*wording.flags(c), *wording.caveats(c)])
+        tests = [f"{c.wins}–{c.n - c.wins - c.losses}–{c.losses}"]
+        tests += map(probability, (c.p, c.p_fdr, c.p_holm))
         rows.append(
             [
-                *(c.problem.name, c.choice, c.value, c.baseline),
-                Cell(number(c.difference, digits, "+")),
-                Cell(interval(c.difference, c.half_width, digits, "+")),
-                Cell(f"{c.wins}–{ties}–{c.losses}"),
-                *(Cell(probability(p)) for p in (c.p, c.p_holm)),
-                Cell(c.verdict, c.verdict.split()[0]),
-                "; ".join([_sides(c), *caveats(c)] if tuned else caveats(c)),
+                *(c.problem.name, wording.question(c), Cell(c.verdict, style(c.verdict))),
+                Cell(number(c.difference, c.problem.digits, "+")),
+                Cell(difference(c)[1]),
+                *(c.chosen if with_designs else map(Cell, tests)),
+                notes,
             ]
+        )
+        low, high = np.clip(
+            [c.difference - c.half_width, c.difference + c.half_width], *possible(c)
         )
         records.append(
             {"dataset": c.problem.name, "metric": c.problem.axis, "choice": c.choice}
-            | {"value": c.value, "baseline": c.baseline, "score": c.score}
-            | {"baseline_score": c.score - c.difference, "difference": c.difference}
-            | {"low": c.difference - c.half_width, "high": c.difference + c.half_width}
-            | {"n": c.n, "wins": c.wins, "losses": c.losses, "p": c.p, "p_holm": c.p_holm}
-            | {"verdict": c.verdict, "note": rows[-1][-1]}
+            | {"value": c.value, "baseline": c.baseline, "within": wording.within(c)}
+            | {"score": c.score, "baseline_score": c.score - c.difference}
+            | {"difference": c.difference, "low": low, "high": high, "n": c.n, "wins": c.wins}
+            | {"losses": c.losses, "p": c.p, "p_fdr": c.p_fdr, "p_holm": c.p_holm}
+            | {"verdict": c.verdict, "note": notes}
+            | {"design": c.chosen[0], "baseline_design": c.chosen[1]}
         )
-    caption = (
-        "The best-tuned design with each value against the best-tuned with the baseline."
-        if tuned
-        else "The effect of each value against the baseline, averaged over the other choices."
-    )
-    caption += " Wins count seeds, or splits where there are several."
-    return Table(caption, header, rows, records).without_empty_columns()
+    caption = "Each method against its baseline, both tuned on validation. "
+    if with_designs:
+        caption += "With several splits, the design that most of them chose is named."
+    else:
+        caption += "Verdicts follow the FDR p. Wins count seeds, or splits where there are several."
+    return Table(caption, [*header, "note"], rows, records).without_empty_columns()
 
 
-def _sides(c: Comparison) -> str:
-    means = [number(score, c.problem.digits) for score in (c.score, c.score - c.difference)]
-    return f"{means[0]} (best of {c.designs[0]}) against {means[1]} (best of {c.designs[1]})"
+def overall_table(findings: list[Finding]) -> Table:
+    """Each question across datasets."""
+    header = [
+        "method",
+        "verdict",
+        "mean gain",
+        "95% interval",
+        "helps–hurts",
+        "p",
+        "FDR p",
+        "Holm p",
+    ]
+    rows: list[list[str | Cell]] = []
+    records = []
+    for finding in findings:
+        if test := finding.overall:
+            verdicts = [c.verdict for c in finding.comparisons]
+            helps, hurts = verdicts.count(HELPS), verdicts.count(HURTS)
+            rows.append(
+                [
+                    *(wording.question(finding.first), Cell(test.verdict, style(test.verdict))),
+                    Cell(number(test.difference, 2, "+") + "%" * finding.relative),
+                    Cell(
+                        interval(
+                            test.difference, test.half_width, 2, "+", wording.possible(finding)
+                        )
+                    ),
+                    Cell(f"{helps}–{hurts} of {len(verdicts)}"),
+                    *(Cell(probability(p)) for p in (test.p, test.p_fdr, test.p_holm)),
+                ]
+            )
+            records.append(
+                {"method": rows[-1][0], "verdict": test.verdict, "gain": test.difference}
+                | {"relative": finding.relative, "half_width": test.half_width, "datasets": test.n}
+                | {"helps": helps, "hurts": hurts, "p": test.p, "p_fdr": test.p_fdr}
+                | {"p_holm": test.p_holm}
+            )
+    caption = "The mean gain over datasets, in points or, if marked so, in percent of the baseline."
+    return Table(caption, header, rows, records)
 
 
-def caveats(c: Comparison) -> list[str]:
-    """What a reader must know before trusting this comparison."""
-    ends = (f"{number(d, c.problem.digits, '+')} with {name}" for name, d in c.extremes.items())
-    notes = {
-        f"from {' to '.join(ends)}": c.extremes,
-        "no two designs differ in this choice alone": not c.designs[0],
-        f"only one {c.problem.unit_name}": c.n == 1,
-        f"{', '.join(c.together_with)} changed too": c.together_with,
-        f"{count(c.lost, 'run')} without a score": c.lost,
-        "on validation": not c.problem.tested,
-    }
-    return [note for note, applies in notes.items() if applies]
+def score_table(study: Study, methods: list[Method]) -> Table:
+    """For each problem, the method that validation prefers, with its figure in the paper table."""
+    header = ["dataset", "best method on validation", "metric", "score", "95% interval", "over"]
+    rows: list[list[str | Cell]] = []
+    for problem in study.problems:
+        best = problem.best(problem.all)
+        method = next((m for m in methods if best in m.on(problem)), methods[0])
+        estimate, digits = problem.estimate(problem.chosen(method.on(problem)))[0], problem.digits
+        rows.append(
+            [
+                *(problem.name, method.name, f"{problem.reported} {problem.axis}"),
+                Cell(number(estimate.mean, digits)),
+                Cell(interval(estimate.mean, estimate.half_width, digits, bounds=problem.bounds)),
+                count(estimate.n, problem.unit_name),
+                Cell(constant(problem) or "not recorded"),
+                "; ".join(checks.flags(problem, method.on(problem))),
+            ]
+        )
+    return Table("", [*header, "constant predictor", "note"], rows).without_empty_columns()
 
 
-def leaderboard_table(study: Study, problem: Problem) -> Table:
-    header = ["rank", "design", "validation", "test", "95% interval", "runs", "parameters"]
+def leaderboard_table(study: Study, problem: Problem, methods: list[Method]) -> Table:
+    """Where splits choose among designs, no one design's test score is one to quote."""
+    header = ["rank", "design", "validation", "test", "runs", "parameters", "time (s)", "note"]
     board = study.board[study.board["problem"] == problem.name]
     scale, digits = problem.scale, problem.digits
+    by_split = problem.several_splits and any(len(m.on(problem)) > 1 for m in methods)
+    place = {label: design for design, label in enumerate(problem.labels)}
     rows: list[list[str | Cell]] = []
     for d in board.itertuples():
         planned = d.n + d.failed + d.diverged + d.missing
@@ -204,21 +184,21 @@ def leaderboard_table(study: Study, problem: Problem) -> Table:
             [
                 *(Cell(str(d.rank)), d.choices),
                 Cell(with_spread(scale * d.val, scale * d.val_std, digits)),
-                Cell(with_spread(scale * d.test, scale * d.test_std, digits)),
-                Cell(interval(scale * d.test, scale * d.test_ci, digits)),
+                "" if by_split else Cell(with_spread(scale * d.test, scale * d.test_std, digits)),
                 Cell(str(d.n) if d.n == planned else f"{d.n} of {planned}"),
                 *(Cell(number(d.params, 0)), Cell(number(d.time_s, 2))),
+                "; ".join(checks.flags(problem, [place[d.choices]])),
             ]
         )
     caption = f"Mean ± standard deviation of {problem.axis}, ranked on validation."
     if problem.lost.any():
         caption += " Designs that lack runs come last."
-    if problem.several_splits and len(rows) > 1:
+    if by_split:
         caption += (
             " The top row's test score is optimistic, since one split's validation data are"
-            " another's test data. Quote the best-tuned score instead."
+            " another's test data, so test scores are left to the table of results."
         )
-    return Table(caption, [*header, "time (s)"], rows)
+    return Table(caption, header, rows).without_empty_columns()
 
 
 def trouble_table(study: Study) -> Table:

@@ -2,28 +2,35 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.report import findings, formats, page, tables
+from graphgym_ext.report import comparisons, formats, page, summary, tables, wording
 from graphgym_ext.report.charts import detail, overview
 from graphgym_ext.report.charts.parts import Figure
 from graphgym_ext.report.charts.render import save_charts
-from graphgym_ext.report.comparisons import compare
-from graphgym_ext.report.methods import find_methods
+from graphgym_ext.report.comparisons import Comparison
+from graphgym_ext.report.methods import Method, find_methods
+from graphgym_ext.report.paper import paper_table
+from graphgym_ext.report.published import read_published
 from graphgym_ext.report.study import Folders, Study
 from graphgym_ext.results import layout
 from graphgym_ext.results.stock import FINAL_WEIGHTS
 
 
 def write_report(
-    folder: Folders,
+    folder: Folders | Study,
     out: str | Path | None = None,
     baseline: Mapping[str, object] | None = None,
     methods: Sequence[str] | None = None,
     optimistic: bool = False,
     standard_error: bool = False,
+    margin: float = comparisons.MARGIN,
+    published: str | Path | None = None,
+    show: bool = False,
 ) -> Path:
     """Writes ``report.html``, ``report/figures/`` and ``report/tables/``, and returns the page.
 
@@ -31,79 +38,102 @@ def write_report(
         folder: A results folder: ours, finished or not, or stock GraphGym's. Or a list of them.
         out: Where to write. By default, in ``folder``.
         baseline: For any alias, the value to compare the others with. By default, the first.
-        methods: The aliases that make the rows of the paper table. The others are tuned.
+        methods: The aliases that are compared, and make the paper table's rows. Others are tuned.
         optimistic: Adds a paper table whose epochs and designs are chosen on the test data.
         standard_error: Puts the standard error in the paper tables, in place of the deviation.
+        margin: Methods closer than this are equal: in points or, for errors, in percent.
+        published: A CSV of dataset, method and score, to show beside ours.
+        show: Prints the findings.
     """
-    return write_page(Study(folder), out, baseline, methods, optimistic, standard_error)
-
-
-def write_page(
-    study: Study,
-    out: str | Path | None = None,
-    baseline: Mapping[str, object] | None = None,
-    methods: Sequence[str] | None = None,
-    optimistic: bool = False,
-    standard_error: bool = False,
-) -> Path:
-    """:func:`write_report`, for a study that has been read."""
+    study = folder if isinstance(folder, Study) else Study(folder)
     if optimistic and (study.runs["path"] == FINAL_WEIGHTS).any():
         raise InputError(
             f"The optimistic figure needs test scores for each epoch: {study.folder} has none."
         )
-    comparisons = compare(study, baseline)
-    rows = find_methods(study, methods)
+    compared = comparisons.compare(study, baseline, methods, margin)
+    findings, rows = comparisons.findings(compared, margin), find_methods(study, methods)
+    theirs = read_published(Path(published), study, rows) if published else None
 
     saved = {}
     if study.problems:
-        saved["results"] = tables.paper_table(study, rows, standard_error)
+        saved["results"] = paper_table(study, rows, standard_error, published=theirs)
         if optimistic:
-            saved["optimistic"] = tables.paper_table(study, rows, standard_error, optimistic=True)
-    drawn: list[Figure | None] = []
-    for name, tuned in (("effects", False), ("tuned", True)):
-        if chosen := [comparison for comparison in comparisons if comparison.tuned == tuned]:
-            saved[name] = tables.comparison_table(chosen)
-            drawn.append(overview.effects(chosen))
-    drawn += [overview.choice_ranks(study), overview.importance(study)]
-    if len(study.problems) > 1:
-        drawn += [overview.critical_difference(study, rows), overview.similarity(study)]
-    figures = {figure.kind: figure for figure in drawn if figure}
-
-    sections = []
-    for number, problem in enumerate(study.problems, 1):
-        drawn = [
-            chart(study, problem) for chart in (detail.sensitivity, detail.heat_maps, detail.cost)
-        ]
-        stem = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", problem.name)])[:80]
-        own = {f"{stem}-{f.kind}": f for f in [*drawn, *detail.training(problem, rows)] if f}
-        sections.append((problem, tables.leaderboard_table(study, problem), list(own)))
-        figures |= own
+            saved["optimistic"] = paper_table(study, rows, standard_error, True, theirs)
+    if compared:
+        saved["effects"] = tables.comparison_table(compared)
+    if tuned := [comparison for comparison in compared if comparison.tuned]:
+        saved["tuned"] = tables.comparison_table(tuned, with_designs=True)
+    if any(finding.overall for finding in findings):
+        saved["overall"] = tables.overall_table(findings)
 
     root = Path(study.folder if out is None else out)
-    drawings = root / "report" / "figures"
-    names, failure = save_charts({name: f.spec for name, f in figures.items()}, drawings)
-    svgs = {name: (drawings / f"{name}.svg").read_text("utf-8") for name in names}
+    figures, failure = _draw(study, compared, rows, root / layout.REPORT / "figures")
+    files = _write_files(root / layout.REPORT, study, saved, list(figures))
     content = page.render(
         study,
-        warnings=findings.warnings(study) + [failure] * bool(failure),
-        findings=findings.findings(comparisons),
-        scope=findings.scope(study),
-        best=findings.best_designs(study),
+        warnings=wording.warnings(study) + [failure] * bool(failure),
+        findings=findings,
+        untested="" if compared else wording.untested(study),
+        scores=tables.score_table(study, rows),
         saved_tables=saved,
-        figures={name: (figures[name], svg) for name, svg in svgs.items()},
-        sections=sections,
+        figures=figures,
+        files=files,
+        boards=[tables.leaderboard_table(study, problem, rows) for problem in study.problems],
         trouble=tables.trouble_table(study),
-        tests=sum(not math.isnan(comparison.p) for comparison in comparisons),
+        tests=sum(not math.isnan(comparison.p) for comparison in compared),
+        margin=margin,
     )
-    _write_files(root / "report", study, saved, svgs)
-    layout.write_atomic(root / "report.html", content)
-    return root / "report.html"
+    layout.write_atomic(root / layout.PAGE, content)
+    if show:
+        summary.print_findings(findings)
+    if failure:
+        print(failure, file=sys.stderr)
+    return root / layout.PAGE
+
+
+def _draw(
+    study: Study, compared: list[Comparison], rows: list[Method], folder: Path
+) -> tuple[dict[str, Figure], str]:
+    """Returns the charts that could be drawn, by name, and why any others could not."""
+    figures: dict[str, Figure] = {}
+    failures = []
+
+    def add(chart: Callable[..., Any], *arguments: Any, number: int = 0) -> None:
+        try:
+            made = chart(*arguments)
+        except Exception as error:
+            failures.append(f"The {chart.__name__} chart failed ({error!r}).")
+            return
+        for figure in filter(None, made if isinstance(made, list) else [made]):
+            name, datasets = figure.kind, [problem.name for problem in study.problems]
+            if number:
+                datasets, figure.section = datasets[number - 1 : number], number
+                stem = "-".join([str(number), *re.findall(r"[A-Za-z0-9]+", datasets[0])])
+                name = f"{stem[:80]}-{name}"
+            # The chart says what it shows, since its file travels alone.
+            title = {"text": f"{figure.title}: {wording.join(datasets)}"}
+            figure.spec = figure.spec | {"title": title}
+            figures[name] = figure
+
+    add(overview.effects, compared)
+    add(overview.choice_ranks, study)
+    add(overview.importance, study)
+    if len(study.problems) > 1:
+        add(overview.critical_difference, study, rows)
+        add(overview.similarity, study)
+    for number, problem in enumerate(study.problems, 1):
+        for chart in (detail.sensitivity, detail.heat_maps, detail.cost):
+            add(chart, study, problem, number=number)
+        add(detail.training, problem, rows, number=number)
+    names, failure = save_charts({name: figure.spec for name, figure in figures.items()}, folder)
+    failure = " ".join(filter(None, [*dict.fromkeys(failures), failure]))
+    return {name: figures[name] for name in names}, failure and f"Charts are missing. {failure}"
 
 
 def _write_files(
-    folder: Path, study: Study, saved: dict[str, tables.Table], svgs: dict[str, str]
-) -> None:
-    """Writes the figures and tables, and removes those that only an earlier report had."""
+    folder: Path, study: Study, saved: dict[str, tables.Table], charts: list[str]
+) -> dict[str, bytes]:
+    """Writes the tables, removes what only an earlier report had, and returns all files by name."""
     contents = {"leaderboard.csv": layout.to_csv(study.board.to_dict("records"))}
     for name, table in saved.items():
         contents[f"{name}.tex"] = formats.to_latex(table, name)
@@ -113,9 +143,10 @@ def _write_files(
     written = [folder / "tables" / name for name in contents]
     for path, content in zip(written, contents.values(), strict=True):
         layout.write_atomic(path, content)
-    written += [folder / "figures" / f"{name}.{end}" for name in svgs for end in ("pdf", "svg")]
+    written += [folder / "figures" / f"{name}.{end}" for name in charts for end in ("pdf", "svg")]
 
     for path in set(layout.report_files(folder.parent)) - {*written, folder.parent / layout.PAGE}:
         path.unlink(missing_ok=True)
     names = [path.relative_to(folder).as_posix() for path in written]
     layout.write_atomic(folder.parent / layout.REPORT_INDEX, layout.to_json(names), durable=True)
+    return {path.name: path.read_bytes() for path in written}

@@ -19,7 +19,7 @@ from graphgym_ext.results.record import FORMAT_VERSION, RunRecord
 
 SPLITS = ("train", "val", "test")
 PLAN, RECORD, CONFIG, STATS = "plan.json", "run.json", "config.yaml", "stats.json"
-WEIGHTS, CODE = "ckpt/best.pt", "code"
+WEIGHTS, PREDICTIONS, CODE = "ckpt/best.pt", "predictions.npz", "code"
 PAGE, REPORT, REPORT_INDEX = "report.html", "report", "report/files.json"
 AGG, SUPERSEDED, SCRATCH = "agg", "superseded", ".scratch"
 
@@ -97,7 +97,7 @@ def read_whole(folder: Path) -> RunRecord | None:
     least = {"train": record.epochs - 1, "val": record.best_epoch, "test": record.best_epoch}
     splits = SPLITS[: 2 + (record.test is not None)]
     logs = all(_last_epoch(f"{folder}/{split}/{STATS}") >= (least[split] or 0) for split in splits)
-    archives = [path for path in [folder / WEIGHTS] if path.exists()]
+    archives = [path for path in (folder / WEIGHTS, folder / PREDICTIONS) if path.exists()]
     return record if logs and all(map(zipfile.is_zipfile, archives)) else None
 
 

@@ -5,8 +5,16 @@ from typing import Any
 
 from graphgym_ext.results.layout import Row
 from graphgym_ext.results.read import StoredDesign
+from graphgym_ext.results.record import RunRecord
 
 _PROBLEM_KEYS = ("name", "task", "task_type", "split_mode", "split")
+# The catalogue's graphs on which a few-label split leaves many nodes unused.
+_NODES = {
+    **{"Cora": 2708, "CiteSeer": 3327, "PubMed": 19717, "ACM": 3025, "CS": 18333},
+    **{"Physics": 34493, "Computers": 13752, "Photo": 7650, "BlogCatalog": 5196, "Actor": 7600},
+    **{"Texas": 183, "Wisconsin": 251, "Cornell": 183, "Chameleon": 2277, "Squirrel": 5201},
+    **{"Chameleon_filtered": 890, "Squirrel_filtered": 2223, "Minesweeper": 10000, "Digits": 1797},
+}
 
 
 def problem_names(designs: list[StoredDesign]) -> list[str]:
@@ -49,3 +57,16 @@ def choice_aliases(designs: list[StoredDesign]) -> list[str]:
         return values in repeats
 
     return [alias for alias in aliases if not is_repeat(alias)]
+
+
+def labelled_items(record: RunRecord) -> int | None:
+    """How many items a split could have tested. Format 1 did not record that."""
+    if record.items or not record.split_sizes:
+        return record.items
+    used, dataset = sum(record.split_sizes), record.config.get("dataset", {})
+    if dataset.get("split_mode") in ("per-class", "ledf"):
+        known = _NODES | {"CSBM": record.config.get("csbm", {}).get("nodes", 0)}
+        return max(used, known.get(record.dataset, 0))
+    if record.split_scheme == "resampled" and dataset.get("split"):
+        return max(used, round(used / sum(dataset["split"])))
+    return used

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -10,6 +11,9 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.results import layout, stock
 from graphgym_ext.results.plan import Design, Plan
 from graphgym_ext.results.record import RunRecord
+
+if TYPE_CHECKING:
+    from graphgym_ext.results.uncertainty import Influence
 
 _DAMAGED = "Its files are damaged. The same command trains it again."
 
@@ -38,6 +42,16 @@ class StoredDesign:
             if name in settings:
                 values[alias] = settings[name]
         return values
+
+    def influence(self, record: RunRecord) -> "Influence | None":
+        """How far each item, or group of items, moved the score that one run reports."""
+        import numpy as np
+
+        path = self.folder / str(record.seed) / layout.PREDICTIONS
+        if record.item_se is None or not path.exists():
+            return None
+        with np.load(path, allow_pickle=False) as arrays:
+            return arrays["unit"].astype(np.int64), arrays["influence"].astype(np.float64)
 
     def stats(self, record: RunRecord, split: str) -> list[layout.Row]:
         """One run's rows for a split, by epoch."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 FORMAT_VERSION = 2
+NEAR_BUDGET = 0.05  # How far a run's parameters may be from ``model.budget`` without remark.
 
 
 @dataclass
@@ -34,6 +35,9 @@ class RunRecord:
     versions: dict[str, str] = field(default_factory=dict)
     data_fingerprint: str | None = None
     format_version: int = FORMAT_VERSION
+    items: int | None = None  # How many could have been tested.
+    constant: float | None = None  # What a constant predictor scores in place of ``test``.
+    item_se: float | None = None  # The standard error of that score over its items.
 
 
 @dataclass
@@ -43,3 +47,4 @@ class RunResult:
     record: RunRecord
     stats: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # split -> stats.json rows
     checkpoint: bytes | None = None
+    predictions: bytes | None = None

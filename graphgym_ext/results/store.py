@@ -89,6 +89,8 @@ class ResultStore:
         content[layout.RECORD] = layout.to_json(record)
         if result.checkpoint is not None:
             content[layout.WEIGHTS] = result.checkpoint
+        if result.predictions is not None:
+            content[layout.PREDICTIONS] = result.predictions
         for slot, design in self._slots[record.id]:
             slot.parent.mkdir(exist_ok=True)
             if not (slot.parent / layout.CONFIG).exists():

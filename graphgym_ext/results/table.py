@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphgym_ext.results.layout import Row
-from graphgym_ext.results.problems import choice_aliases, problem_names
+from graphgym_ext.results.problems import choice_aliases, labelled_items, problem_names
 from graphgym_ext.results.read import StoredDesign, read_folder
 from graphgym_ext.results.record import RunRecord
 
@@ -19,7 +19,8 @@ _FIRST = (
 )
 _LAST = ("repeat", "higher_is_better", "split_scheme", "device", "path", "error", "id")
 _SIZES = ("n_train", "n_val", "n_test")
-_TAKEN = {"design", "problem", "choices", "split_id", *_FIRST, *_LAST, *_SIZES}
+_ITEMS = ("n_items", "item_se", "constant")
+_TAKEN = {"design", "problem", "choices", "split_id", *_FIRST, *_LAST, *_SIZES, *_ITEMS}
 
 
 def alias_column(alias: str) -> str:
@@ -42,7 +43,9 @@ def run_rows(designs: list[StoredDesign]) -> list[Row]:
                 row["val"] = row["test"] = None
             row |= values | {"problem": problem, "choices": label, "split_id": _split_id(record)}
             row |= zip(_SIZES, record.split_sizes or (None,) * 3, strict=True)
-            rows.append(row | {key: getattr(record, key) for key in _LAST})
+            row |= {key: getattr(record, key) for key in _LAST}
+            figures = (labelled_items(record), record.item_se, record.constant)
+            rows.append(row | dict(zip(_ITEMS, figures, strict=True)))
     return rows
 
 
@@ -94,7 +97,7 @@ def to_frame(designs: list[StoredDesign]) -> "pd.DataFrame":
     for column in runs.columns.difference(list(_TAKEN)):
         if runs[column].isna().any():  # Or a sub-grid's 2 would become 2.0.
             runs[column] = pd.Series([row[column] for row in rows], dtype=object)
-    numbers = ["val", "test", "time_s", "params", "split_id", *_SIZES]
+    numbers = ["val", "test", "time_s", "params", "split_id", *_SIZES, *_ITEMS]
     return runs.astype(dict.fromkeys(numbers, float))
 
 
@@ -128,12 +131,14 @@ def leaderboard(runs: "pd.DataFrame") -> "pd.DataFrame":
         **{status: (status, "sum") for status in STATUSES},
         params=("params", "max"),
         time_s=("time_s", "mean"),
+        item_se=("item_se", "mean"),
     )
     ok = runs[runs["status"] == "ok"]
     scores = ok.assign(unit=units(ok)).groupby([*keys, "unit"])["test"].mean().groupby(keys)
     board = board.join(scores.agg(spread="std", units="count")).reset_index()
     problem = board["problem"]
-    board["test_ci"] = half_width(board.pop("spread"), board.pop("units"), problem.map(overlap(ok)))
+    shared, own = problem.map(overlap(ok)).astype(float), board.pop("item_se") ** 2
+    board["test_ci"] = half_width(board.pop("spread"), board.pop("units"), shared, own)
     facts = ok.groupby("problem")[["metric", "higher_is_better"]].first()
     board = board.join(facts, on="problem")
 

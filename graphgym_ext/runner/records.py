@@ -1,18 +1,22 @@
 """What is stored of a run that has ended."""
 
+import io
 import platform
 from typing import Any
 
 import numpy as np
 import torch
 import torch_geometric
+from torch import Tensor
 
 from graphgym_ext import __version__
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.splits import Split
 from graphgym_ext.results.record import RunRecord, RunResult
 from graphgym_ext.runner.cohorts import RunSpec
-from graphgym_ext.train import resume
+from graphgym_ext.train import items, resume
 from graphgym_ext.train.loop import Cohort
+from graphgym_ext.train.objective import Predictions
 from graphgym_ext.train.spec import Outcome, Run
 
 _VERSIONS = {
@@ -59,10 +63,71 @@ def finished(
     record.val, record.test = (
         float(curves[name][metric][best]) if name in curves else None for name in ("val", "test")
     )
+    result.predictions = _items(record, outcome, cohort, corpus, split)
     if spec.config["train"]["enable_ckpt"]:
         state = {"model_state": outcome.weights, "epoch": outcome.best_epoch}
         result.checkpoint = resume.to_bytes(state | {"schema": corpus.schema()})
     return result
+
+
+def _items(
+    record: RunRecord, outcome: Outcome, cohort: Cohort, corpus: Corpus, split: Split
+) -> bytes:
+    """Returns the run's ``predictions.npz``, and adds to the record what its items show."""
+    goal, arrays = cohort.objective, {}
+    for part, (pred, y) in outcome.predictions.items():
+        arrays[f"{part}_item"] = _item_names(corpus, split, getattr(split, part))
+        arrays[f"{part}_label"] = y
+        arrays[f"{part}_output"] = pred.argmax(1) if goal.kind == "multiclass" else pred.float()
+
+    part = "test" if "test" in outcome.predictions else "val"
+    pred, y = outcome.predictions[part]
+    labels = split.attrs.get("edge_label", corpus.data.y)
+    known = (
+        ~labels.reshape(len(labels), -1).isnan().all(1)
+        if labels.is_floating_point()
+        else labels >= 0
+    )
+    record.items = int(known.sum())
+    scored = Predictions(pred[None], y[None], torch.ones(1, len(y)))
+    cohort.settings.enter()  # The user's loss or metric may read the config.
+    # Training labels are often balanced by design, so they alone do not show the largest class.
+    ends = labels[torch.cat([split.train, split.val])], labels[getattr(split, part)]
+    record.constant = items.constant_score(goal, *ends, pred.size(1), record.higher_is_better)
+
+    units = effects = None
+    if not items.is_users(goal):
+        units, effects = arrays[f"{part}_item"], items.influence(goal, scored)[0]
+        if corpus.task == "node" and corpus.num_graphs > 1:
+            # Where whole graphs are held out, they are what was sampled.
+            graphs = corpus.batch[units]
+            apart = not torch.isin(corpus.batch[split.train], graphs).any()
+            units = graphs if apart and graphs.unique().numel() > 1 else units
+    elif split.scheme == "fixed":  # Groups of items are the same from run to run.
+        units, effects = items.jackknife(goal, scored)
+    if units is not None and effects is not None:
+        units, at = units.unique(return_inverse=True)
+        effects = effects.new_zeros(len(units)).index_add(0, at, effects)
+        effects *= (len(units) / max(1, len(units) - 1)) ** 0.5
+        arrays |= {"unit": units, "influence": effects.float()}
+        record.item_se = float(effects.norm())
+    content = io.BytesIO()
+    np.savez_compressed(content, **{name: _compact(value) for name, value in arrays.items()})
+    return content.getvalue()
+
+
+def _item_names(corpus: Corpus, split: Split, rows: Tensor) -> Tensor:
+    """Numbers items alike under every split. A pair of nodes is ``low * nodes + high``."""
+    if corpus.task != "link_pred":
+        return rows
+    pairs = split.attrs["edge_label_index"][:, rows]
+    return pairs.amin(0) * corpus.num_nodes + pairs.amax(0)
+
+
+def _compact(values: Tensor) -> Any:
+    array = values.numpy()
+    whole = array.dtype.kind == "i" and array.min() >= 0
+    return array.astype(np.min_scalar_type(array.max())) if whole else array
 
 
 def _record(spec: RunSpec, status: str, **fields: Any) -> RunRecord:

@@ -14,7 +14,7 @@ from graphgym_ext.config.tree import Config, live
 from graphgym_ext.data.cache import seeded
 from graphgym_ext.errors import InputError
 from graphgym_ext.report import Study, summary
-from graphgym_ext.report.write import write_page
+from graphgym_ext.report.write import write_report
 from graphgym_ext.study import designs
 from graphgym_ext.study.given import Given
 from graphgym_ext.study.result import Result
@@ -86,9 +86,9 @@ def grid(
         session.run(command, given.names)
     result = Result(found.folder, Study(found.folder), given, session.trained)
     if not quiet:
-        summary.print_summary(result.study)
+        print(f"\n{result}")
     if report and result.statuses["ok"] and not result.statuses["missing"]:
-        session.say(f"Report: {write_page(result.study)}")
+        session.say(f"Report: {write_report(result.study)}")
     return result
 
 

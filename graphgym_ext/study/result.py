@@ -8,7 +8,7 @@ import pandas as pd
 
 from graphgym_ext.analysis.trained import Trained, load_trained
 from graphgym_ext.errors import InputError, suggest
-from graphgym_ext.report import Study, page, summary
+from graphgym_ext.report import Study, comparisons, page, summary, tables
 from graphgym_ext.results import superseded
 from graphgym_ext.study.given import Given
 
@@ -23,6 +23,10 @@ class Result:
 
     def __init__(self, folder: Path, study: Study | None, given: Given, new: Counter[str]) -> None:
         self.folder, self.new, self._study, self._given = folder, new, study, given
+        # Now, since the verdicts read files that a later study may move.
+        self._compared = comparisons.compare(study) if study else []
+        self._findings = comparisons.findings(self._compared)
+        self._html = page.inline(study, self._findings) if study else None
 
     @property
     def study(self) -> Study:
@@ -43,7 +47,7 @@ class Result:
     @property
     def findings(self) -> pd.DataFrame:
         """One row a comparison, with its difference, interval and verdict."""
-        return summary.findings_frame(self.study)
+        return pd.DataFrame(tables.comparison_table(self._compared).records)
 
     @property
     def statuses(self) -> Counter[str]:
@@ -75,7 +79,11 @@ class Result:
             return load_trained(folder)
 
     def __repr__(self) -> str:
-        return f"Result({self.folder})" if self._study is None else summary.as_text(self.study)
+        return (
+            f"Result({self.folder})"
+            if self._study is None
+            else summary.as_text(self.study, self._findings)
+        )
 
     def _repr_html_(self) -> str | None:
-        return None if self._study is None else page.inline(self.study)
+        return self._html

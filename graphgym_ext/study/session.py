@@ -12,6 +12,7 @@ from graphgym_ext.config.dataset import other_loaders
 from graphgym_ext.data.cache import digest
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import Design, Plan, PlannedRun, ResultStore
+from graphgym_ext.results.record import NEAR_BUDGET
 from graphgym_ext.runner.cohorts import RunSpec
 from graphgym_ext.runner.loader import data_key
 from graphgym_ext.runner.records import failed
@@ -24,7 +25,6 @@ from graphgym_ext.terminal import Bar, count, duration
 
 MAX_RUNS = 1_000_000
 _SHOWN_FAILURES = 5
-_NEAR_BUDGET = 0.05
 _OTHER_DATA = "Its worker read other data than the grid began with."
 
 
@@ -151,10 +151,10 @@ class Session:
 
     def _note_budgets(self) -> None:
         off = {name: ready.off_budget for name, ready in self._prepared.items()}
-        if far := [name for name in off if abs(off[name]) > _NEAR_BUDGET]:
+        if far := [name for name in off if abs(off[name]) > NEAR_BUDGET]:
             worst = max(far, key=lambda name: abs(off[name]))
             self.say(
-                f"No width comes within {_NEAR_BUDGET:.0%} of the budget for "
+                f"No width comes within {NEAR_BUDGET:.0%} of the budget for "
                 f"{count(len(far), 'design')}; {worst} is at {off[worst]:+.0%}. "
                 "A larger budget or fewer attention heads gives finer steps."
             )

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphgym_ext.data.corpus import PARTS
 from graphgym_ext.train import resume
 from graphgym_ext.train.capture import Captures, Step
 from graphgym_ext.train.forward import AUXILIARY_LOSS
@@ -126,14 +127,16 @@ class Cohort:
             if name.startswith("log/"):
                 examples = self.seen["real"].sum(2)
                 train[name.removeprefix("log/")] = (value * examples).sum(1) / examples.sum(1)
-        values = {"train": train}
+        values, held_out = {"train": train}, {}
         if evaluate:
             self.learner.model.eval()
-            for split, predictions in self.feed.evaluate(self.learner).items():
-                values[split] = self.objective.measure(predictions)
+            held_out = self.feed.evaluate(self.learner)
+            values |= {split: self.objective.measure(found) for split, found in held_out.items()}
         improved = self.tracker.update(self.epoch, values)
         if improved is not None:
             self.learner.keep(improved)
+            for split, (pred, y, _) in held_out.items():
+                self.tracker.keep(improved, split, pred, y)
         return values.get("val", train)["loss"]
 
     def _run(self, key: Hashable, step: Step) -> None:
@@ -164,9 +167,10 @@ class Cohort:
 
     def restore(self, checkpoints: list[dict[str, Any]]) -> None:
         """Goes on from one checkpoint a run, all of the same epoch."""
+        rows = {part: max(len(getattr(r.split, part)) for r in self.runs) for part in PARTS}
         for index, saved in enumerate(checkpoints):
             self.learner.load(index, saved["learner"])
-            self.tracker.load(index, saved["tracker"])
+            self.tracker.load(index, saved["tracker"], rows)
             self.done, self.seconds = saved["done"], saved["seconds"]
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -184,6 +188,9 @@ class Cohort:
                     list(range(count)) if split == "train" else evaluated
                 )
                 outcome.curves[split] = dict(zip(names, history[split][run, epochs].T, strict=True))
+            for split, (pred, y) in tracker.kept.items():
+                real = len(getattr(self.runs[run].split, split))
+                outcome.predictions[split] = pred[run, :real].cpu(), y[run, :real].cpu()
             yield outcome
 
 

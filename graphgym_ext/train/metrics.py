@@ -22,7 +22,7 @@ def multiclass(scores: Tensor, y: Tensor, weight: Tensor, wanted: str) -> dict[s
         if wanted == "f1":
             found[wanted] = _mean_where(_f1(hits, guessed, actual), guessed + actual > 0)
         else:
-            found[wanted] = _mean_where(hits / actual, actual > 0)
+            found[wanted] = _mean_where(hits / actual.clamp_min(1), actual > 0)
     return found
 
 
@@ -71,11 +71,13 @@ def ranking(scores: Tensor, y: Tensor, weight: Tensor, with_ap: bool) -> dict[st
     pairs = (all_positives * all_negatives)[..., 0]
     negatives_below = negatives.gather(2, first)
     wins = (positive * (negatives_below + negatives.gather(2, last))).sum(2) / 2
-    found = {"auc": _mean_where(wins / pairs, pairs > 0)}
+    found = {"auc": _mean_where(wins / pairs.clamp_min(1), pairs > 0)}
     if with_ap:
         hits = all_positives - positives.gather(2, first)
         precision = hits / (hits + all_negatives - negatives_below).clamp_min(1)
-        found["ap"] = _mean_where((positive * precision / all_positives).sum(2), pairs > 0)
+        found["ap"] = _mean_where(
+            (positive * precision / all_positives.clamp_min(1)).sum(2), pairs > 0
+        )
     return {name: value.to(weight.dtype) for name, value in found.items()}
 
 

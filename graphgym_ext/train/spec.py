@@ -66,3 +66,4 @@ class Outcome:
     weights: dict[str, Tensor]
     epochs: dict[str, list[int]] = field(default_factory=dict)
     curves: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    predictions: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # With labels.

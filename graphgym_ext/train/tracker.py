@@ -28,6 +28,8 @@ class Tracker:
         # Split -> the names of its values, and their [R, epochs, names] history.
         self.names: dict[str, list[str]] = {}
         self.history: dict[str, Tensor] = {}
+        # Split -> its predictions at each run's best epoch, and its labels.
+        self.kept: dict[str, tuple[Tensor, Tensor]] = {}
 
     def update(self, epoch: Tensor, values: dict[str, dict[str, Tensor]]) -> Tensor | None:
         """Takes each split's ``[R]`` values. If ``val`` is there, returns which runs improved."""
@@ -50,6 +52,12 @@ class Tracker:
         self.active &= epoch - self.best_epoch < self.patience
         return improved
 
+    def keep(self, improved: Tensor, split: str, pred: Tensor, y: Tensor) -> None:
+        if split not in self.kept:
+            self.kept[split] = pred.clone(), y.clone()
+        best = self.kept[split][0]
+        torch.where(improved.view(-1, 1, 1), pred, best, out=best)
+
     def last(self, split: str, name: str, epoch: int) -> Tensor:
         return self.history[split][:, epoch, self.names[split].index(name)]
 
@@ -58,9 +66,20 @@ class Tracker:
             "state": {name: value[run].clone() for name, value in self.state.items()},
             "names": self.names,
             "history": {split: value[run].clone() for split, value in self.history.items()},
+            "kept": {split: [t[run].clone() for t in kept] for split, kept in self.kept.items()},
         }
 
-    def load(self, run: int, saved: dict[str, Any]) -> None:
+    def load(self, run: int, saved: dict[str, Any], rows: dict[str, int]) -> None:
+        """``rows`` gives each split's length in this cohort, which may be padded otherwise."""
+        for split, (pred, y) in saved["kept"].items():
+            if split not in self.kept:
+                shape = (self.size, rows[split])
+                self.kept[split] = (
+                    pred.new_zeros(*shape, *pred.shape[1:], device=self.device),
+                    y.new_zeros(*shape, *y.shape[1:], device=self.device),
+                )
+            for ours, theirs in zip(self.kept[split], (pred, y), strict=True):
+                ours[run, : len(theirs)] = theirs[: rows[split]]
         for name, value in self.state.items():
             value[run] = saved["state"][name]
         for split, history in saved["history"].items():

@@ -23,7 +23,9 @@ def test_a_grid_ends_in_a_ranked_table_and_a_report(command, grid_args, runs):
     assert Path("results/base_grid_g/report.html").exists()
     means = runs().groupby(["layer", "drop"])["val"].mean()
     shown = [line.split() for line in done.out.splitlines() if line.startswith("layer=")]
-    assert [row[2] for row in shown] == [f"{mean:.4f}" for mean in sorted(means, reverse=True)]
+    assert [row[2] for row in shown] == [
+        f"{100 * mean:.2f}" for mean in sorted(means, reverse=True)
+    ]
 
 
 def test_a_dry_run_counts_and_touches_nothing(command, grid_args):

@@ -76,6 +76,7 @@ def test_editing_a_layer_retrains_only_the_designs_that_use_it(command, grid_arg
         ("results/*/*mlp/0/ckpt/best.pt", 0, 1),
         ("results/*/*mlp/0/ckpt/best.pt", 0.5, 1),
         ("results/*/*mlp/0/run.json", 0, 1),
+        ("results/*/*mlp/0/predictions.npz", 0, 1),
         ("results/*/*/agg/summary.json", 0, 0),
         ("results/*/*/agg/test/*", 0, 0),
         ("results/*/plan.json", 0, 0),
@@ -185,7 +186,8 @@ class TestFormat1:
 
     def test_it_loads_and_reports_the_same(self, command):
         assert command("aggregate", "--dir", self.NODES).code == 0
-        assert (self.NODES / "agg/runs.csv").read_text() == Path("expected/runs.csv").read_text()
+        expected = pd.read_csv("expected/runs.csv")
+        assert pd.read_csv(self.NODES / "agg/runs.csv")[list(expected)].equals(expected)
         assert command("report", self.NODES).code == 0
         found = (self.NODES / "report/tables/results.csv").read_text()
         assert found == Path("expected/results.csv").read_text()

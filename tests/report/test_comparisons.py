@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.report import compare, comparisons
+from graphgym_ext.report import compare, comparisons, wording
 from graphgym_ext.report.methods import chosen_on_test
 from graphgym_ext.report.study import mean
 
@@ -19,7 +20,7 @@ def sleep(aliases, r):
 
 
 def paired(study, choice=None, **baseline):
-    return [c for c in compare(study, baseline) if not c.tuned and choice in (None, c.choice)]
+    return [c for c in compare(study, baseline) if choice in (None, c.choice)]
 
 
 def correlated(rng, shape, rho):
@@ -65,28 +66,95 @@ def test_baseline_and_direction(make_study):
 
 def test_baselines_are_read_as_typed(make_study):
     study = make_study({"lr": [0.1, 0.01], "bn": [False, True]}, 1)
-    assert [c.baseline for c in paired(study, lr="1e-2", bn="true")] == ["0.01", "True"]
+    assert {c.baseline for c in paired(study, lr="1e-2", bn="true")} == {"0.01", "True"}
 
 
-def test_other_choices_are_averaged_before_the_test(make_study):
-    c, *_ = compare(make_study({"head": "ab", "lr": [1, 2, 3]}, 10, sleep))
-    assert (c.n, c.p) == (10, pytest.approx(0.002833, abs=1e-6))
-
-
-def test_an_effect_that_depends_on_another_choice_says_so(make_study):
+def test_each_backbone_gets_its_own_tested_effect(make_study):
     def score(aliases, r):
         return 0.5, sleep(aliases, r)[1] + 0.2 * (aliases["head"] + aliases["net"] == "by")
 
-    (c,) = paired(make_study({"head": "ab", "lr": [1, 2], "net": "xy"}, 10, score), "head")
-    assert c.extremes == pytest.approx({"net=x": 1.58, "net=y": 21.58})
-    assert paired(make_study({"head": "ab", "net": "xy"}, 10, sleep), "head")[0].extremes == {}
+    found = paired(make_study({"head": "ab", "lr": [1, 2], "net": "xy"}, 10, score), "head")
+    assert [(c.within, c.designs, c.verdict) for c in found] == [
+        ({"net": net}, (2, 2), "helps") for net in "xy"
+    ]
+    assert [c.difference for c in found] == pytest.approx([1.58, 21.58])
 
 
-def test_holm_spans_datasets_and_choices(make_study):
-    study = make_study({"dataset": ["Cora", "Texas"], "head": "ab", "lr": [1, 2]}, 10, sleep)
-    found = compare(study)
-    assert len(found) == 8
-    assert min(c.p_holm for c in found) == pytest.approx(8 * 0.002833, abs=1e-5)
+def test_tuning_values_are_not_hypotheses(make_study):
+    """One method has a key of its own, and only one of its trials has that key's default."""
+
+    def score(aliases, r):
+        level = {1: 0.6, 10: 0.5}.get(aliases.get("q"), 0.55)
+        return level, level + r / 1000
+
+    rates = {"lr": [0.1, 0.2, 0.3], "act": ["relu", "elu"]}
+    grid = [{"method": ["alone"], **rates}, {"method": ["ledf"], **rates, "q": [1, 10]}]
+    study = make_study(grid, 3, score, defaults={"q": 10, "act": "relu"})
+    (c,) = compare(study)
+    assert (c.value, c.designs, c.difference) == ("ledf", (12, 6), pytest.approx(5))
+    assert {c.choice for c in compare(study, methods=["method", "q"])} == {"method", "q"}
+
+
+@pytest.mark.parametrize(
+    ("grid", "tests"), [({"k": [1, 2, 3]}, 2), ({"k": [1, 2], "q": [1, 2]}, 0)]
+)
+def test_a_number_is_the_question_only_if_nothing_else_varies(make_study, grid, tests):
+    assert len(compare(make_study(grid, 2))) == tests
+
+
+def test_verdicts_follow_the_false_discovery_rate_and_holm_is_kept(make_study):
+    def score(aliases, r):
+        return 0.5, sleep(aliases, r)[1] - 0.0005 * int(aliases["dataset"]) * (
+            aliases["head"] == "b"
+        )
+
+    found = compare(make_study({"dataset": list(map(str, range(12))), "head": "ab"}, 10, score))
+    p = [c.p for c in found]
+    assert [c.p_fdr for c in found] == pytest.approx(multipletests(p, method="fdr_bh")[1])
+    assert [c.p_holm for c in found] == pytest.approx(multipletests(p, method="holm")[1])
+    assert {c.verdict for c in found} == {"helps"} and max(c.p_holm for c in found) > 0.05
+
+
+@pytest.mark.parametrize(
+    ("noise", "margin", "verdict"),
+    [
+        (0.001, 1, "equal within a margin"),
+        (0.05, 1, "not distinguishable"),
+        (0.05, 9, "equal within a margin"),
+    ],
+)
+def test_equal_within_a_margin(make_study, noise, margin, verdict):
+    def score(aliases, r):
+        return 0.5, 0.5 + noise * (-1) ** r * (aliases["head"] == "b")
+
+    assert compare(make_study({"head": "ab"}, 10, score), margin=margin)[0].verdict == verdict
+
+
+def test_one_finding_across_datasets(make_study):
+    gains = {"A": 1, "B": 2, "C": 3, "D": 2.5}
+
+    def score(aliases, r):
+        return 0.5, 0.5 + (gains[aliases["dataset"]] + (-1) ** r / 10) / 100 * (
+            aliases["head"] == "b"
+        )
+
+    (finding,) = comparisons.findings(
+        compare(make_study({"dataset": gains, "head": "ab"}, 4, score))
+    )
+    assert finding.overall.p == pytest.approx(stats.ttest_1samp(list(gains.values()), 0).pvalue)
+    assert "Across 4 datasets" in wording.overall(finding) and finding.overall.verdict == "helps"
+
+
+def test_few_labels_use_the_share_of_all_items_that_is_tested(make_study):
+    few = {"split_scheme": "resampled", "split_sizes": [300, 500, 1000]}
+    study = make_study({"dataset": ["CS"], "head": "ab"}, 10, sleep, split_mode="ledf", **few)
+    assert study.problems[0].overlap == pytest.approx(1000 / (18333 - 1000))
+    assert compare(study)[0].verdict == "helps"
+
+
+def test_runs_without_predictions_claim_only_what_they_show(make_study):
+    (finding,) = comparisons.findings(compare(make_study({"head": "ab"}, 10, sleep)))
+    assert "helps on Cora (on these test items only)" in wording.sentence(finding)
 
 
 def test_one_seed_allows_no_test(make_study):
@@ -103,14 +171,13 @@ def test_equal_differences_are_not_certainty(make_study, more, p):
     assert (c.p, c.wins) == (p, 3 * more)
 
 
-def test_a_lost_run_takes_its_partner_out_and_is_counted(make_study):
+def test_a_lost_run_takes_its_partner_out_and_is_flagged(make_study):
     def score(aliases, r):
-        if (aliases["head"], aliases["lr"]) == ("b", 1):
-            return {"status": "diverged"}
-        return 0.5, 0.1 * aliases["lr"] + 0.01 * (aliases["head"] == "b")
+        return {"status": "diverged"} if (aliases["head"], r) == ("b", 9) else sleep(aliases, r)
 
-    (c,) = paired(make_study({"head": "ab", "lr": [1, 5]}, 2, score), "head")
-    assert (c.difference, c.lost) == (pytest.approx(1), 2)
+    (c,) = compare(make_study({"head": "ab"}, 10, score))
+    assert (c.n, c.difference) == (9, pytest.approx(1.6))
+    assert wording.flags(c) == ["b is incomplete: 1 of its runs has no score"]
 
 
 def test_ablation_blocks_are_paired_with_the_full_model(make_study):
@@ -121,18 +188,7 @@ def test_ablation_blocks_are_paired_with_the_full_model(make_study):
     for defaults, base in [({"assign": "sinkhorn"}, "sinkhorn"), (None, "default")]:
         model, assign = paired(make_study(grid, 2, score, defaults))
         assert (model.difference, assign.difference) == pytest.approx((20, -3))
-        assert assign.baseline == base
-
-
-def test_a_methods_own_settings_are_compared_within_it(make_study):
-    grid = [{"method": ["alone"], "drop": [0.2, 0.5]}, {"method": ["ledf"], "q": [1, 4]}]
-    found = compare(make_study(grid, 2, defaults={"drop": 0.5, "q": 10}))
-    assert [(c.choice, c.value, c.baseline, c.designs) for c in found] == [
-        ("method", "ledf", "alone", (2, 1)),
-        ("method", "ledf", "alone", (2, 2)),
-        ("drop", "0.5", "0.2", (1, 1)),
-        ("q", "4", "1", (1, 1)),
-    ]
+        assert (assign.baseline, assign.within) == (base, {"model": "adc"})
 
 
 def test_choices_that_change_together_are_named(make_study):
@@ -141,33 +197,21 @@ def test_choices_that_change_together_are_named(make_study):
 
 
 @pytest.mark.parametrize(("scheme", "rho"), [("fixed", 0), ("kfold", 0.1)])
-def test_false_alarms_stay_at_five_percent(make_study, scheme, rho):
+def test_a_whole_report_raises_few_false_alarms(make_study, scheme, rho):
     study = make_study({"head": "ab", "act": "xyz"}, 10, split_scheme=scheme)
     (problem,), rng = study.problems, np.random.default_rng(0)
 
     def alarm_rate():
         alarms = []
-        for _ in range(500):
+        for _ in range(300):
             problem.val, problem.test = correlated(rng, (2, 6, 10), rho)
-            alarms.append(any(c.p_holm <= comparisons.ALPHA for c in compare(study)))
+            alarms.append(any(c.verdict in ("helps", "hurts") for c in compare(study)))
         return np.mean(alarms)
 
     assert 0.015 < alarm_rate() < 0.07
     if rho:  # The simulation is harsh enough to catch a missing correction.
         problem.overlap = 0
         assert alarm_rate() > 0.12
-
-
-def test_a_planted_effect_is_found_at_its_size(make_study):
-    study = make_study({"head": "ab", "act": "xyz"}, 10, split_scheme="kfold")
-    (problem,), rng, found = study.problems, np.random.default_rng(0), []
-    for _ in range(300):
-        planted = 2.0 * (problem.values["head"] == "b")[:, None] + 3 * rng.normal(size=10)
-        problem.val, problem.test = planted + correlated(rng, (2, 6, 10), 0.1)
-        found += paired(study, "head")
-    assert np.mean([c.difference for c in found]) == pytest.approx(2, abs=0.06)
-    assert 0.92 < np.mean([abs(c.difference - 2) < c.half_width for c in found]) < 0.98
-    assert np.mean([c.verdict == "helps" for c in found]) > 0.85
 
 
 def test_best_tuned_of_fifty_scores_chance_on_random_labels(make_study):

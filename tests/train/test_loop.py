@@ -1,6 +1,7 @@
 import io
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -89,6 +90,9 @@ def test_a_resumed_run_equals_an_unbroken_one(data, path, specs, curves, tmp_pat
     assert epochs == [4]
     for first, second in zip(unbroken, resumed, strict=True):
         torch.testing.assert_close(curves(second), curves(first), rtol=0, atol=0)
+        np.testing.assert_equal(
+            *(dict(np.load(io.BytesIO(r.predictions))) for r in (first, second))
+        )
 
     (tmp_path / "run0.pt").write_bytes(b"cut short")
     again = next(train_runs(runs[:1], "cpu", tmp_path))

@@ -23,8 +23,8 @@ from graphgym_ext.report.charts.parts import (
 )
 from graphgym_ext.report.charts.render import PALETTE
 from graphgym_ext.report.methods import Method, curves
+from graphgym_ext.report.numbers import number
 from graphgym_ext.report.study import Problem, Study, mean
-from graphgym_ext.report.tables import number
 from graphgym_ext.results.curves import Curves
 
 _MOST_POINTS = 4000  # In all the cost charts of a report.
@@ -61,18 +61,28 @@ def sensitivity(study: Study, problem: Problem) -> Figure | None:
             continue
         rows = []
         for (group, value), same in pd.Series(designs).groupby([groups[designs], values]):
-            score, half = problem.estimate(mean(problem.test[same], 0))
+            scores = problem.by_unit(mean(problem.val[same], 0))
+            score, spread = (
+                float(mean(scores)),
+                np.nanstd(scores) if np.isfinite(scores).any() else 0,
+            )
             tip = f"{choice}={value:g}: {number(score, problem.digits)}"
             rows.append({"group": str(group), "x": value, "score": score, "tip": tip})
-            rows[-1] |= {"low": score - half, "high": score + half}
+            rows[-1] |= dict(
+                zip(
+                    ("low", "high"),
+                    np.clip([score - spread, score + spread], *problem.bounds),
+                    strict=True,
+                )
+            )
         x = quantity("x", choice, type="log" if _spread_out(ticks) else "linear", padding=10)
         x["scale"]["nice"] = False
         x["axis"] = {"values": ticks, "format": "~g", "labelOverlap": "greedy", "tickCount": 99}
-        title = f"{problem.reported} {problem.axis}"
+        title = f"validation {problem.axis}"
         layers = _banded(x, title, colour)
         layers.append(mark("circle", layers[1]["encoding"] | TIP, size=40, opacity=1))
         charts.append(layered(rows, layers, 260, 180))
-    caption = "Means over the other choices, with 95% intervals."
+    caption = "Means over the other choices, ± the standard deviation between runs."
     spec = side_by_side(charts)
     return (
         Figure("sensitivity", "Sensitivity to numeric choices", caption, spec) if charts else None
@@ -190,7 +200,7 @@ def training(problem: Problem, methods: list[Method]) -> list[Figure | None]:
         " mean ± standard deviation over runs, within their range. A run that stopped early keeps"
         " its last value."
     )
-    key = _COLLAPSE if any(key.startswith("dcc") for key in keys) else ""
+    key = _COLLAPSE if any(key.startswith(("dcc", "pooler")) for key in keys) else ""
     figures: list[Figure | None] = []
     for kind, title, rows, height, note in [
         ("curves", "Learning curves", learning, 190, ""),

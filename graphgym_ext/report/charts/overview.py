@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from graphgym_ext.report import ranks
+from graphgym_ext.report import ranks, tables, wording
 from graphgym_ext.report.charts.parts import (
     TIP,
     Figure,
@@ -20,23 +20,35 @@ from graphgym_ext.report.charts.parts import (
     side_by_side,
 )
 from graphgym_ext.report.charts.render import PALETTE
-from graphgym_ext.report.comparisons import ALPHA, HELPS, HURTS, UNCLEAR, UNTESTED, Comparison
+from graphgym_ext.report.comparisons import (
+    ALPHA,
+    EQUAL,
+    HELPS,
+    HURTS,
+    UNCLEAR,
+    UNTESTED,
+    WITHHELD,
+    Comparison,
+)
 from graphgym_ext.report.methods import Method
+from graphgym_ext.report.numbers import number, probability
 from graphgym_ext.report.study import Study
-from graphgym_ext.report.tables import count, interval, number, probability
+from graphgym_ext.terminal import count
 
 _MOST_EFFECTS, _MOST_RANKED = 30, 16
 _VERDICTS = {
     HELPS: (PALETTE[0], "circle"),
     HURTS: (PALETTE[3], "diamond"),
+    EQUAL: (PALETTE[2], "triangle"),
+    WITHHELD: ("#bbbbbb", "triangle-down"),
     UNCLEAR: ("#777777", "square"),
     UNTESTED: ("#bbbbbb", "cross"),
 }
 
 
 def effects(comparisons: list[Comparison]) -> Figure | None:
-    """A forest plot of the paired comparisons, or of the best-tuned ones."""
-    named = [(f"{c.choice}: {c.value} against {c.baseline}", c) for c in comparisons if c.n]
+    """A forest plot of the comparisons."""
+    named = [(wording.question(c), c) for c in comparisons if c.n]
     if not named:
         return None
     by_size = dict.fromkeys(name for name, _ in sorted(named, key=lambda x: -abs(x[1].difference)))
@@ -61,12 +73,12 @@ def effects(comparisons: list[Comparison]) -> Figure | None:
     across = len({row["panel"] for row in rows})
     columns = 2 if across == 4 else min(across, 3)
     chart = layered(rows, layers, [480, 340, 230][columns - 1], {"step": 22})
-    caption = "Bars are 95% intervals, each on its own. Colours show the Holm-corrected verdict."
+    caption = "Bars are 95% intervals, each on its own. Colours show the corrected verdict."
     if len(by_size) > len(shown):
         caption += f" The {len(shown)} largest of {len(by_size)} are drawn."
-    if named[0][1].tuned:
-        return Figure("tuned", "Best-tuned differences", caption, panels(chart, columns, "x"))
-    return Figure("effects", "Average effects", caption, panels(chart, columns, "x"))
+    return Figure(
+        "effects", "Methods against their baselines", caption, panels(chart, columns, "x")
+    )
 
 
 def _effect(name: str, c: Comparison) -> Spec:
@@ -76,10 +88,10 @@ def _effect(name: str, c: Comparison) -> Spec:
         "name": name,
         "verdict": c.verdict,
         "difference": c.difference,
-        "low": c.difference - c.half_width,
-        "high": c.difference + c.half_width,
+        "low": max(c.difference - c.half_width, tables.possible(c)[0]),
+        "high": min(c.difference + c.half_width, tables.possible(c)[1]),
         "tip": f"{name}: {number(c.difference, digits, '+')}"
-        f" ({interval(c.difference, c.half_width, digits, '+')}), {c.verdict}",
+        f" ({tables.difference(c)[1]}), {c.verdict}",
     }
 
 

@@ -14,6 +14,7 @@ class Figure:
     title: str
     caption: str
     spec: Spec
+    section: int = 0  # The number of its problem, if it shows only one.
 
 
 def quantity(field: str, title: str | None, **scale: Any) -> Spec:

@@ -20,7 +20,7 @@ _THEME = {
     "range": {"category": PALETTE},
     "mark": {"color": PALETTE[0]},
     "view": {"stroke": None},
-    "title": {"anchor": "start", "fontSize": 13, "offset": 10},
+    "title": {"anchor": "start", "fontSize": 13, "offset": 10, "limit": 700},
     "axis": {
         **_TEXT,
         **{"titleFontWeight": "normal", "labelLimit": 380, "gridColor": "#e8e8e8"},
@@ -43,6 +43,8 @@ def save_charts(charts: Mapping[str, Any], folder: Path) -> tuple[list[str], str
     """
     text = b"".join(map(to_json, [_THEME, *charts.values()])).decode()
     text = _NOT_IN_XML.sub(lambda found: found[1] or "\ufffd", text)
+    if not charts:
+        return [], ""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
         program = [sys.executable, "-P", draw.__file__, drafts, *_FORMATS]

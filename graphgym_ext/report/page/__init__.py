@@ -1,5 +1,6 @@
 """``report.html``: one file, with its styles, script and drawings inside."""
 
+import base64
 import shlex
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ import jinja2
 from markupsafe import Markup
 
 from graphgym_ext import __version__
-from graphgym_ext.report import findings, tables
-from graphgym_ext.report.comparisons import compare
+from graphgym_ext.report import tables, wording
+from graphgym_ext.report.comparisons import Finding
+from graphgym_ext.report.methods import find_methods
+from graphgym_ext.report.numbers import number
 from graphgym_ext.report.study import Problem, Study
 from graphgym_ext.results.layout import CONFIG, Row, flatten, to_json
 from graphgym_ext.results.read import StoredDesign
+from graphgym_ext.terminal import count
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -21,6 +25,8 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals.update(tables=tables, wording=wording, count=count, number=number)
+_TEMPLATES.filters["base64"] = lambda content: base64.b64encode(content).decode()
 
 
 def render(study: Study, **content: Any) -> bytes:
@@ -39,7 +45,6 @@ def render(study: Study, **content: Any) -> bytes:
         devices=sorted({run.device for run in records if run.device}),
         versions=sorted(versions),
         version=__version__,
-        count=tables.count,
         **content,
     )
     return page.encode()
@@ -69,10 +74,10 @@ def _command(stored: StoredDesign) -> str:
     return shlex.join([*words, "out_dir", str(Path("rerun", root.name, stored.folder.name))])
 
 
-def inline(study: Study) -> str:
+def inline(study: Study, findings: list[Finding]) -> str:
     """The findings, as a fragment for a notebook."""
     return _TEMPLATES.get_template("inline.html").render(
-        warnings=findings.warnings(study),
-        findings=findings.findings(compare(study)),
-        best=findings.best_designs(study),
+        warnings=wording.warnings(study),
+        findings=findings,
+        scores=tables.score_table(study, find_methods(study)),
     )

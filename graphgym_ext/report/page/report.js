@@ -3,6 +3,7 @@
 const PAGE = 15;
 const MORE = 200;
 const details = JSON.parse(document.getElementById("details").textContent);
+const view = history.state ?? {};  // What each table shows, kept for Back and Reload.
 const collator = new Intl.Collator("en", { numeric: true });
 
 function element(tag, properties) {
@@ -23,35 +24,50 @@ function showDesign(name, design) {
   dialog.querySelector("h3").textContent = name;
   dialog.querySelector(".command").textContent = design.command;
   dialog.querySelector(".config").textContent = parts.map(lines).join("\n\n").trim();
+  dialog.querySelector(".copy").onclick = () => {
+    getSelection().selectAllChildren(dialog.querySelector(".command"));
+    navigator.clipboard?.writeText(design.command).catch(() => {});  // It stays selected.
+  };
   dialog.showModal();
 }
 
-// Only the rows on show are in the document, which keeps a table of 10,000 designs quick.
-function makeSearchable(box) {
+// A word with "=" must match a whole choice, so that dim=16 does not find dim=160.
+function matches(row, word) {
+  return /.=./.test(word) ? row.words.includes(word) : row.text.includes(word);
+}
+
+// Every row stays in the document, hidden or not, so that the page prints whole.
+function makeSearchable(box, place) {
   const body = box.querySelector("tbody");
   const designs = details.problems[box.dataset.problem];
   const rows = Array.from(body.querySelectorAll("tr"), (node, index) => {
     const cells = Array.from(node.cells, (cell) => cell.textContent.trim());
-    return { node, index, cells, text: cells.join(" ").toLowerCase() };
+    const text = cells.join(" ").toLowerCase();
+    return { node, index, cells, text, words: text.split(/,?\s+/) };
   });
   const filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
   const status = element("span");
   const more = element("button", { textContent: "Show more" });
   const controls = element("div", { className: "controls" });
-  let limit = PAGE;
+  let limit = view[place]?.limit ?? PAGE;
+  filter.value = view[place]?.filter ?? "";
 
   function show() {
     const words = filter.value.toLowerCase().split(/\s+/);
-    const found = rows.filter((row) => words.every((word) => row.text.includes(word)));
-    const shown = found.slice(0, limit);
-    for (const { node, index, cells } of shown) {
-      node.hidden = false;
-      if (designs) asButton(node.cells[1], () => showDesign(cells[1], designs[index]));
+    const found = rows.filter((row) => words.every((word) => matches(row, word)));
+    const shown = new Set(found.slice(0, limit));
+    for (const row of rows) {
+      const { node, index, cells } = row;
+      node.hidden = !shown.has(row);
+      if (designs && !node.hidden && !node.querySelector("button")) {
+        asButton(node.cells[1], () => showDesign(cells[1], designs[index]));
+      }
     }
-    body.replaceChildren(...shown.map((row) => row.node));
-    status.textContent = `${shown.length} of ${found.length} rows.`;
-    if (designs) status.textContent += " Click a design for its config and command.";
+    status.textContent = `${shown.size} of ${found.length} rows.`;
+    if (designs) status.textContent += " Choose a design for its config and command.";
     more.hidden = found.length <= limit;
+    view[place] = { limit, filter: filter.value };
+    history.replaceState(view, "");
   }
 
   const headers = Array.from(box.querySelectorAll("th"));
@@ -67,6 +83,7 @@ function makeSearchable(box) {
     rows.sort((a, b) => numeric
       ? isNaN(a.key) - isNaN(b.key) || direction * (a.key - b.key) || 0
       : direction * collator.compare(a.key, b.key));
+    body.append(...rows.map((row) => row.node));
     show();
   }));
   filter.oninput = show;
@@ -76,18 +93,19 @@ function makeSearchable(box) {
   show();
 }
 
-function makeTabs(bar) {
+// The address names what is on show: a dataset, or a figure inside one.
+function followAddress() {
   const problems = Array.from(document.querySelectorAll(".problem"));
-  if (problems.length < 2) return;
-  const tabs = problems.map((problem) => element("button", {
-    textContent: problem.dataset.name,
-    onclick: () => problems.forEach((other, index) => {
-      other.hidden = other !== problem;
-      tabs[index].ariaPressed = String(other === problem);
-    }),
-  }));
-  bar.append(...tabs);
-  tabs[0].click();
+  const target = document.getElementById(location.hash.slice(1));
+  const asked = problems.indexOf(target?.closest(".problem"));
+  const own = asked >= 0 ? asked : history.state?.dataset ?? view.dataset ?? 0;
+  problems.forEach((problem, index) => { problem.hidden = index !== own; });
+  document.querySelectorAll(".tabs a").forEach((tab, index) => {
+    tab.ariaCurrent = String(index === own);
+  });
+  view.dataset = own;
+  history.replaceState(view, "");
+  if (asked >= 0) target.scrollIntoView();
 }
 
 document.addEventListener("pointerover", (event) => {
@@ -101,4 +119,9 @@ document.addEventListener("pointerover", (event) => {
   tip.style.top = event.clientY + 14 + "px";
 });
 document.querySelectorAll(".searchable").forEach(makeSearchable);
-document.querySelectorAll(".tabs").forEach(makeTabs);
+for (const link of document.querySelectorAll("a.svg")) {
+  const drawing = new XMLSerializer().serializeToString(link.closest("figure").querySelector("svg"));
+  link.href = URL.createObjectURL(new Blob([drawing], { type: "image/svg+xml" }));
+}
+addEventListener("hashchange", followAddress);
+followAddress();
