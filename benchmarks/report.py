@@ -62,7 +62,9 @@ def simulate(design, run, epochs, rng):
     influence = ((hits - hits.mean()) / ITEMS).astype(np.float32)
     items = np.arange(ITEMS, dtype=np.uint16)
     arrays = {"test_item": items, "test_label": np.ones(ITEMS, np.uint8), "test_output": hits}
-    np.savez_compressed(kept := io.BytesIO(), unit=items, influence=influence, **arrays)
+    np.savez_compressed(
+        kept := io.BytesIO(), unit=items, influence=influence, region=items // 6, **arrays
+    )
     record = RunRecord(
         *(run.id, run.seed, run.repeat, design.aliases["name"], "ok", design.config),
         **{"split_scheme": "fixed", "split_sizes": [140, 500, ITEMS], "metric": "accuracy"},

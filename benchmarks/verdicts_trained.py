@@ -1,6 +1,6 @@
 """Measures false verdicts on real trainings, from `study.grid` to the report's own comparison.
 
-    python benchmarks/verdicts_trained.py [--studies 60]
+    python benchmarks/verdicts_trained.py [--studies 40]
 
 Two copies of one GNN read different halves of a generated graph's features. The halves are alike,
 so neither copy is better, and any difference that is found is false.
@@ -17,10 +17,10 @@ from graphgym_ext.report import Study, compare
 
 SHARED, OWN, NODES, TRAIN = 4, 3, 400, 80
 SPLITS = {
-    "fixed": ({}, 10),
-    "few-label": ({"dataset.split_mode": "random", "dataset.split": [0.1, 0.2, 0.4]}, 10),
-    "5-fold": ({"dataset.split_mode": "cv-kfold-5"}, 5),
-    "repeated 5-fold": ({"dataset.split_mode": "cv-kfold-5"}, 20),
+    "fixed": ({}, (3, 10, 100)),
+    "few-label": ({"dataset.split_mode": "random", "dataset.split": [0.1, 0.2, 0.4]}, (3, 10, 100)),
+    "5-fold": ({"dataset.split_mode": "cv-kfold-5"}, (5,)),
+    "repeated 5-fold": ({"dataset.split_mode": "cv-kfold-5"}, (20, 100)),
 }
 METRICS = ("accuracy", "auc", "mae")
 
@@ -64,10 +64,9 @@ def graph(seed, fixed, regression):
     return data
 
 
-def study_all(split, metric, studies, folder, runs=None):
+def study_all(split, metric, studies, folder, runs):
     """Returns one comparison for each of so many independent datasets."""
-    keys, usual = SPLITS[split]
-    config = keys | {
+    config = SPLITS[split][0] | {
         "out_dir": str(folder),
         "dataset.task_type": "regression" if metric == "mae" else "classification",
         "metric_best": metric,
@@ -78,23 +77,24 @@ def study_all(split, metric, studies, folder, runs=None):
     }
     data = {f"g{seed}": graph(seed, split == "fixed", metric == "mae") for seed in range(studies)}
     rows = {"model.type": [Left, Right]}
-    done = study.grid(config, rows, runs or usual, data, report=False, quiet=True)
+    done = study.grid(config, rows, runs, data, report=False, quiet=True)
     return compare(Study(done.folder))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--studies", type=int, default=60)
+    parser.add_argument("--studies", type=int, default=40)
     args = parser.parse_args()
-    print(f"| split | runs | false of {args.studies}: {' / '.join(METRICS)} |")
-    for split, (_, runs) in SPLITS.items():
-        counts = []
-        for metric in METRICS:
-            with tempfile.TemporaryDirectory() as folder:
-                counts.append(
-                    sum(c.p <= 0.05 for c in study_all(split, metric, args.studies, folder))
-                )
-        print(f"| {split} | {runs} | {' / '.join(map(str, counts))} |", flush=True)
+    print(f"| split | runs | studies | false: {' / '.join(METRICS)} |")
+    cells = [(runs, split) for split, (_, counts) in SPLITS.items() for runs in counts]
+    with tempfile.TemporaryDirectory() as folder:
+        # Fewer runs come first, so that each folder only grows.
+        for runs, split in sorted(cells):
+            studies = args.studies if runs < 100 else max(1, args.studies // 5)
+            home = f"{folder}/{split.removeprefix('repeated ')}"
+            found = [study_all(split, m, studies, f"{home}-{m}", runs) for m in METRICS]
+            false = " / ".join(str(sum(c.p <= 0.05 for c in own)) for own in found)
+            print(f"| {split} | {runs} | {studies} | {false} |", flush=True)
 
 
 if __name__ == "__main__":

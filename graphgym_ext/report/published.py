@@ -16,10 +16,11 @@ def read_published(path: Path, study: Study, methods: list[Method]) -> Published
     """Reads a table of dataset, method and score. A method that we did not run keeps its name."""
     try:
         lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(" ,;\t")]
-        dialect = csv.Sniffer().sniff(lines[0], ",;\t")
-    except (OSError, UnicodeError, IndexError, csv.Error) as error:
+    except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read as a UTF-8 table: {error}") from None
-    header, *rows = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
+    lines = lines or [""]
+    delimiter = max(",;\t", key=lines[0].count)
+    header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     header = [name.strip().lower() for name in header]
     if not set(_COLUMNS) <= set(header):
         raise InputError(f"{path} needs the columns {', '.join(_COLUMNS)} in its first row.")
@@ -27,7 +28,7 @@ def read_published(path: Path, study: Study, methods: list[Method]) -> Published
     ours = {frozenset(method.name.lower().split()): method.name for method in methods}
     found: Published = {}
     for row in rows:
-        where = f"{path}, row `{dialect.delimiter.join(row)[:80]}`"
+        where = f"{path}, row `{delimiter.join(row)[:80]}`"
         if any(cell.strip() for cell in row[len(header) :]):
             raise InputError(f"{where}: there are more cells than columns.")
         dataset, method, text = (
@@ -38,7 +39,9 @@ def read_published(path: Path, study: Study, methods: list[Method]) -> Published
             raise InputError(f"{where}: the study has no such dataset. {hint}")
         problem, score = problems[dataset.lower()], as_number(text.removesuffix("%"))
         if score is None or (problem.scale == 100 and not 1 < score <= 100):
-            raise InputError(f"{where}: the score must be a plain number, as {problem.axis}.")
+            raise InputError(
+                f"{where}: the score must be a plain number, as {problem.axis}, like 81.5."
+            )
         name = ours.get(frozenset(method.lower().split()), method)
         if not name or ("=" in name and name not in ours.values()):
             raise InputError(

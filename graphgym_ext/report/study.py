@@ -164,16 +164,18 @@ class Problem:
         scores = np.sum([s * self.pick(side) for s, side in zip(signs, sides, strict=True)], 0)
         observed = self.by_unit(scores)
         units = np.flatnonzero(np.isfinite(observed))
-        influences = []
+        influences, regions = [], []
         for unit in units:
             repeats = np.flatnonzero((self.unit == unit) & np.isfinite(scores))
             terms = []
             for (sign, side), repeat in product(zip(signs, sides, strict=True), repeats):
                 stored, run = self.runs[side[repeat], repeat]  # type: ignore[index]
-                if (influence := stored.influence(run)) is None:
+                if (kept := stored.influence(run)) is None:
                     return uncertainty.from_scores(observed[units], self.overlap), False
-                terms.append((sign * self.scale / len(repeats), influence))
+                terms.append((sign * self.scale / len(repeats), kept[0]))
+                regions.append((kept[0][0], kept[1]))
             influences.append(uncertainty.combine(terms))
+        influences = uncertainty.by_region(influences, regions)
         return uncertainty.from_items(observed[units], influences, self.trained_share), True
 
     @cached_property

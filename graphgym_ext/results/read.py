@@ -13,6 +13,8 @@ from graphgym_ext.results.plan import Design, Plan
 from graphgym_ext.results.record import RunRecord
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from graphgym_ext.results.uncertainty import Influence
 
 _DAMAGED = "Its files are damaged. The same command trains it again."
@@ -43,15 +45,16 @@ class StoredDesign:
                 values[alias] = settings[name]
         return values
 
-    def influence(self, record: RunRecord) -> "Influence | None":
-        """How far each item, or group of items, moved the score that one run reports."""
+    def influence(self, record: RunRecord) -> "tuple[Influence, np.ndarray] | None":
+        """How far each item moved the score that one run reports, and the item's region."""
         import numpy as np
 
         path = self.folder / str(record.seed) / layout.PREDICTIONS
         if record.item_se is None or not path.exists():
             return None
         with np.load(path, allow_pickle=False) as arrays:
-            return arrays["unit"].astype(np.int64), arrays["influence"].astype(np.float64)
+            influence = arrays["unit"].astype(np.int64), arrays["influence"].astype(np.float64)
+            return influence, arrays["region"].astype(np.int64)
 
     def stats(self, record: RunRecord, split: str) -> list[layout.Row]:
         """One run's rows for a split, by epoch."""

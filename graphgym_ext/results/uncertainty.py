@@ -3,6 +3,7 @@
 Runs that test the same items share their luck, which the spread between runs cannot show. The
 variance of the mean of ``n`` runs is ``s^2 / n + c``, where ``c`` is the mean covariance of two
 runs. It is the sum, over the items that both test, of the products of those items' influences.
+Neighbouring nodes share their luck too, so a small region of a graph counts as one item.
 Where no influences were kept, ``c`` is Nadeau and Bengio's (2003) ``s^2 n_test / (N - n_test)``.
 """
 
@@ -90,6 +91,20 @@ def combine(terms: Sequence[tuple[float, Influence]]) -> Influence:
     """Returns the influence of a weighted sum of scores."""
     items, at = np.unique(np.concatenate([items for _, (items, _) in terms]), return_inverse=True)
     return items, np.bincount(at, np.concatenate([w * effects for w, (_, effects) in terms]))
+
+
+def by_region(
+    influences: Sequence[Influence], regions: Sequence[tuple[np.ndarray, np.ndarray]]
+) -> list[Influence]:
+    """Sums influences over regions, which are given as pairs of items and their regions.
+
+    Designs that rewire a graph divide it differently, so each item takes the first that it has.
+    """
+    if not influences:
+        return []
+    items, region = (np.concatenate(column) for column in zip(*regions, strict=True))
+    items, first = np.unique(items, return_index=True)
+    return [combine([(1, (region[first[items.searchsorted(own)]], e))]) for own, e in influences]
 
 
 def several_splits(ok: pd.DataFrame) -> pd.Series:

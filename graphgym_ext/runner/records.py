@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphgym_ext import __version__
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.regions import regions
 from graphgym_ext.data.splits import Split
 from graphgym_ext.results.record import RunRecord, RunResult
 from graphgym_ext.runner.cohorts import RunSpec
@@ -95,25 +96,36 @@ def _items(
     ends = labels[torch.cat([split.train, split.val])], labels[getattr(split, part)]
     record.constant = items.constant_score(goal, *ends, pred.size(1), record.higher_is_better)
 
-    units = effects = None
     if not items.is_users(goal):
         units, effects = arrays[f"{part}_item"], items.influence(goal, scored)[0]
-        if corpus.task == "node" and corpus.num_graphs > 1:
-            # Where whole graphs are held out, they are what was sampled.
-            graphs = corpus.batch[units]
-            apart = not torch.isin(corpus.batch[split.train], graphs).any()
-            units = graphs if apart and graphs.unique().numel() > 1 else units
+        arrays |= _influence(record, units, effects, _regions(corpus, split, units))
     elif split.scheme == "fixed":  # Groups of items are the same from run to run.
-        units, effects = items.jackknife(goal, scored)
-    if units is not None and effects is not None:
-        units, at = units.unique(return_inverse=True)
-        effects = effects.new_zeros(len(units)).index_add(0, at, effects)
-        effects *= (len(units) / max(1, len(units) - 1)) ** 0.5
-        arrays |= {"unit": units, "influence": effects.float()}
-        record.item_se = float(effects.norm())
+        groups, effects = items.jackknife(goal, scored)
+        arrays |= _influence(record, groups, effects, groups)
     content = io.BytesIO()
     np.savez_compressed(content, **{name: _compact(value) for name, value in arrays.items()})
     return content.getvalue()
+
+
+def _influence(
+    record: RunRecord, units: Tensor, effects: Tensor, region: Tensor
+) -> dict[str, Tensor]:
+    found, at = region.unique(return_inverse=True)
+    effects = effects * (len(found) / max(1, len(found) - 1)) ** 0.5
+    record.item_se = float(at.bincount(effects).norm())
+    return {"unit": units, "influence": effects.float(), "region": region}
+
+
+def _regions(corpus: Corpus, split: Split, tested: Tensor) -> Tensor:
+    """Groups the items whose errors go together, so that the groups count as independent."""
+    if corpus.task == "graph":
+        return tested
+    if corpus.task == "link_pred":
+        return regions(corpus)[tested // corpus.num_nodes]
+    # Where whole graphs are held out, they are what was sampled.
+    graphs = corpus.batch[tested]
+    apart = not torch.isin(corpus.batch[split.train], graphs).any()
+    return graphs if apart and graphs.unique().numel() > 1 else regions(corpus)[tested]
 
 
 def _item_names(corpus: Corpus, split: Split, rows: Tensor) -> Tensor:

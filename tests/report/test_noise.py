@@ -43,7 +43,7 @@ def test_one_pass_of_folds_gives_the_plain_t_test():
 def stored(tmp_path, grids):
     """Stores [2, runs, items] hits on a fixed split, and compares the two methods."""
 
-    def stored(hits, constant=0.3):
+    def stored(hits, constant=0.3, together=1):
         plan = grids.plan({"head": "ab"}, hits.shape[1])
         with ResultStore(tmp_path) as store:
             store.adopt(plan)
@@ -52,7 +52,12 @@ def stored(tmp_path, grids):
                 for run, right, (unit, effect) in zip(design.runs, own, effects, strict=True):
                     figures = {"item_se": np.linalg.norm(effect), "constant": constant}
                     result = grids.result(design, run, (0.5,), (right.mean(),), **figures)
-                    np.savez(content := io.BytesIO(), unit=unit, influence=effect)
+                    np.savez(
+                        content := io.BytesIO(),
+                        unit=unit,
+                        influence=effect,
+                        region=unit // together,
+                    )
                     result.predictions = content.getvalue()
                     store.write(result)
         return compare(Study(tmp_path))[0]
@@ -74,6 +79,11 @@ def test_luck_with_the_test_items_is_no_effect_and_seeds_cannot_settle_it(stored
     assert c.verdict == "not distinguishable"
     assert c.p == pytest.approx(2 * stats.norm.sf(10 / 50**0.5), abs=0.02)
     assert "only more test data" in wording.advice(c)
+
+
+def test_neighbours_that_err_together_count_once(stored):
+    c = stored(lucky_items().repeat(4, axis=2), together=4)
+    assert c.p == pytest.approx(2 * stats.norm.sf(10 / 50**0.5), abs=0.02)
 
 
 def test_noisy_training_asks_for_more_seeds(stored):
@@ -107,3 +117,5 @@ def test_real_trainings_of_two_equal_methods(tmp_path):
     found = trainings["study_all"]("fixed", "auc", 12, tmp_path, runs=8)
     assert len(found) == 12 and all(c.counts_items for c in found)
     assert sum(c.p <= 0.05 for c in found) <= 2
+    with np.load(next(tmp_path.rglob("predictions.npz"))) as kept:
+        assert (kept["region"] == kept["test_item"] // 2).all()  # Its nodes are joined in pairs.
