@@ -40,6 +40,7 @@ def finished(
     spec: RunSpec, run: Run, outcome: Outcome, cohort: Cohort, corpus: Corpus, **fields: Any
 ) -> RunResult:
     split, metric, params = run.split, cohort.settings.metric, count_weights(run.model)
+    device = cohort.device
     record = _record(
         spec,
         "diverged" if outcome.diverged else "ok",
@@ -51,7 +52,7 @@ def finished(
         epochs=len(outcome.epochs["train"]),
         params=params,
         time_s=outcome.seconds,
-        device=torch.cuda.get_device_name() if cohort.device.type == "cuda" else "cpu",
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         data_fingerprint=corpus.fingerprint,
         **fields,
     )
