@@ -229,7 +229,7 @@ def users_modules() -> dict[str, ModuleType]:
     """Returns the user's modules that this process has imported from files."""
     return {
         name: module
-        for name, module in list(sys.modules.items())
+        for name, module in sys.modules.copy().items()
         if isinstance(module, ModuleType) and vars(module).get("__file__") and is_users(name)
     }
 
@@ -237,7 +237,7 @@ def users_modules() -> dict[str, ModuleType]:
 def patches() -> list[Any]:
     """Returns the user's functions and classes that have been put into torch's or PyG's own."""
     found = []
-    for name, module in sorted(sys.modules.items()):
+    for name, module in sorted(sys.modules.copy().items()):
         if name.startswith(("torch_geometric", "torch.nn", "torch.optim", "graphgym_ext")):
             for value in list(getattr(module, "__dict__", {}).values()):
                 own = type(value) in (type, type(Iterable)) and value.__module__ == name

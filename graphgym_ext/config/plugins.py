@@ -133,7 +133,7 @@ def _home(name: str, module: str) -> Path:
 def _sources(home: Path, top: str, new_modules: set[str]) -> dict[str, bytes]:
     installed = home in (Path(folder).resolve() for folder in site.getsitepackages())
     sources = {}
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         package = name.partition(".")[0]
         if package == top or (name in new_modules and not installed and package != "graphgym_ext"):
             file = Path(getattr(module, "__file__", None) or "").resolve()

@@ -22,7 +22,8 @@ def test_a_grid_ends_in_a_ranked_table_and_a_report(command, grid_args, runs):
     assert "on cpu" in done.out
     assert Path("results/base_grid_g/report.html").exists()
     means = runs().groupby(["layer", "drop"])["val"].mean()
-    shown = [line.split() for line in done.out.splitlines() if line.startswith("layer=")]
+    table = done.out[: done.out.index("A constant predictor")]
+    shown = [line.split() for line in table.splitlines() if line.startswith("layer=")]
     assert [row[2] for row in shown] == [
         f"{100 * mean:.2f}" for mean in sorted(means, reverse=True)
     ]
