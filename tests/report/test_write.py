@@ -70,6 +70,7 @@ def test_tables_sort_and_filter(folder, visit):
 def test_a_design_shows_its_config_and_command(folder, visit):
     page = visit(folder / "report.html")
     page.locator(".tabs a").last.click()
+    page.locator("#dataset-2").wait_for()
     board = page.locator(".problem:visible")
     board.get_by_label("Filter").fill("onerror lr=0.1 k=16")
     board.locator("tbody button:visible").click()
@@ -224,6 +225,7 @@ def test_a_narrow_window_cuts_off_no_verdict(folder, visit):
 def test_the_page_keeps_its_place(folder, visit):
     page = visit(folder / "report.html")
     page.locator(".tabs a").last.click()
+    page.locator("#dataset-2").wait_for()
     page.locator(".problem:visible").get_by_label("Filter").fill("k=16")
     page.locator('[id="2-i-cost"]').get_by_text("Link").click()
     link = page.url
