@@ -1,32 +1,45 @@
 """A dataset's sizes, and what rewiring does to its homophily."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import coalesce, scatter, to_undirected
 
 from graphgym_ext.analysis.charts import Findings, bars, histograms
+from graphgym_ext.components import rewiring
+from graphgym_ext.config.dataset import scales
 from graphgym_ext.config.tree import Config
 from graphgym_ext.data.corpus import Corpus
-from graphgym_ext.runner.loader import load_corpus
-from graphgym_ext.transforms.dtps import DTPS, SIMILARITIES
+from graphgym_ext.data.fitting import Fit
+from graphgym_ext.errors import InputError
+from graphgym_ext.ops.features import packed_rows
+from graphgym_ext.runner.loader import load_corpus, load_data
+from graphgym_ext.transforms.dtps import SIMILARITIES
 
 MAX_CLASSES = 50
 
 
 def describe(config: Config) -> Findings:
     """Describes a config's dataset."""
-    corpus = load_corpus(config, preprocess=False)
+    corpus = load_corpus(config)
+    if corpus.own and corpus.task != "link_pred":  # As DTPS would see it: filled and scaled.
+        with suppress(InputError):  # Too few labels for a split.
+            fit = load_data(config)[0].fit or Fit()
+            corpus = replace(fit, mean_weight=None).apply(corpus)
     x, edge_index, y = corpus.data.x, corpus.data.edge_index, corpus.data.y
     figures: dict[str, float] = {
         "graphs": corpus.num_graphs,
         "nodes": corpus.num_nodes,
         "edges": edge_index.size(1),
         "features": corpus.dim_in,
-        "share of features that are not zero": int(x.count_nonzero()) / x.numel(),
-        "share of features that are negative, a sign that LSC ignores": int((x < 0).sum())
-        / x.numel(),
     }
+    entries = (packed_rows(x) or (x, x))[1]
+    figures["share of features that are not zero"] = int(entries.count_nonzero()) / x.numel()
+    sign = ", a sign that LSC ignores" * (not scales(config, "features"))
+    figures[f"share of features that are negative{sign}"] = int((entries < 0).sum()) / x.numel()
     degree = edge_index[1].bincount(minlength=corpus.num_nodes)
     charts = {"degrees": histograms({"nodes": degree}, "Degrees", "incoming edges")}
     if corpus.num_graphs > 1:
@@ -57,12 +70,12 @@ def _homophily(config: Config, corpus: Corpus) -> Findings:
     graphs, dtps, method = {"original": edge_index}, config["dtps"], config["rewire"]["method"]
     merge = to_undirected if dtps["symmetric"] else coalesce
     for similarity in SIMILARITIES:
-        rewire = DTPS(**{**dtps, "similarity": similarity})
+        rewire = rewiring.dtps(config | {"dtps": dtps | {"similarity": similarity}})
         chosen = rewire(Data(x=x, batch=corpus.batch)).edge_index_rewired
         graphs[f"{similarity} edges alone"] = chosen
         graphs[f"rewired by {similarity}"] = merge(torch.cat([edge_index, chosen], dim=1))
     if method in ("borf", "comfy"):
-        graphs[f"rewired by {method}"] = load_corpus(config).data.edge_index
+        graphs[f"rewired by {method}"] = load_data(config)[0].data.edge_index
 
     agreement = {name: _agreement(edges, y) for name, edges in graphs.items()}
     shares = {name: float(same.mean()) for name, (_, same) in agreement.items() if len(same)}

@@ -1,6 +1,7 @@
 """A finished run, opened again."""
 
 import copy
+import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from torch_geometric.data import Data
 from torch_geometric.graphgym.config import cfg
 
 from graphgym_ext.components.plain import PlainNetwork
+from graphgym_ext.config import identity
 from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import Config, live, to_plain
 from graphgym_ext.data.corpus import Corpus
@@ -23,8 +25,9 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.results import layout
 from graphgym_ext.results.plan import naming_needs
 from graphgym_ext.results.record import RunRecord
-from graphgym_ext.runner.loader import load_data, load_unlabelled
+from graphgym_ext.runner.loader import load_corpus, load_data, load_unlabelled
 from graphgym_ext.runner.models import build_model, foreign_parts
+from graphgym_ext.runner.objective import objective
 from graphgym_ext.train.forward import copied, forward, make_batch
 from graphgym_ext.train.full_batch import WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
@@ -43,6 +46,7 @@ class Trained:
     model: Module
     corpus: Corpus
     split: Split
+    notes: tuple[str, ...] = ()  # What makes its outputs differ from those of the run.
 
     def batch(self, graph_ids: list[int] | None = None) -> Data:
         """Returns a new batch for ``model``: these graphs, or by default all of the data."""
@@ -66,25 +70,34 @@ class Trained:
         if data is not None:
             corpus = load_unlabelled(self.config, data, self.corpus.schema())
             own = replace(own, corpus=corpus, split=_NO_SPLIT)
+            for note in corpus.notes:
+                warnings.warn(note, stacklevel=2)
         return tabulate(own, with_split=data is None)[0]
 
     def scores(self) -> Tensor:
-        """Returns raw ``[n, outputs]`` scores for every node, graph or link."""
+        """Returns ``[n, outputs]`` logits, or predicted values, for every node, graph or link."""
         with live(self.config), torch.no_grad():
-            return self._scores()
+            return objective(self.config, self.corpus).in_units(self._scores())
 
     def _scores(self) -> Tensor:
         corpus = self.corpus
         if corpus.task != "graph":
-            return forward(self.model, self._whole(), []).pred
+            scores = forward(self.model, self._whole(), []).pred
+            for part in filter(lambda part: len(getattr(self.split, part)), self.split.graphs):
+                graph, split = WholeGraph(corpus, _CPU).seen_by(self.split, part)
+                alone = forward(self.model, self._whole(graph, split), []).pred
+                scores[getattr(self.split, part)] = alone[getattr(split, part)]
+            return scores
         store = GraphStore(corpus, _CPU)
         chunks = torch.arange(corpus.num_graphs).split(self.config["train"]["batch_size"])
         batches = (store.exactly(ids) | {"split": "val"} for ids in chunks)
         return torch.cat([forward(self.model, batch, []).pred for batch in batches])
 
-    def _whole(self) -> dict[str, object]:
-        foreign = bool(foreign_parts(self.model))
-        attributes = WholeGraph(self.corpus, _CPU).inputs([self.split], "val", foreign).of_run(0)[0]
+    def _whole(
+        self, graph: WholeGraph | None = None, split: Split | None = None
+    ) -> dict[str, object]:
+        foreign, graph = bool(foreign_parts(self.model)), graph or WholeGraph(self.corpus, _CPU)
+        attributes = graph.inputs([split or self.split], "val", foreign).of_run(0)[0]
         return copied(attributes) if foreign else attributes
 
 
@@ -107,19 +120,42 @@ def load_trained(
     if not zipfile.is_zipfile(weights):
         raise InputError(f"{weights} is damaged. The command that trained it trains it again.")
     with naming_needs(run_dir):
-        config = resolve(record.config, overrides)
+        config = resolve(stored_config(record), overrides)
     saved = torch.load(weights, map_location=_CPU, weights_only=True)
     if data is not None:
         corpus, split = load_unlabelled(config, data, saved["schema"]), _NO_SPLIT
     else:
-        corpus, split = load_data(config, record.repeat)
-        if corpus.fingerprint != record.data_fingerprint:
+        if load_corpus(config).fingerprint != record.data_fingerprint:
             raise InputError(
                 f"The data of {record.dataset} has changed since {run_dir} was trained. Train "
                 "again, or give it to `predict --data` as new data."
             )
+        corpus, split = load_data(config, record.repeat, schema=saved["schema"])
+    notes = corpus.notes if data is not None else ()
+    if not _same_code(record, config, corpus):
+        with_copy = next(
+            (str(up / layout.CODE) for up in run_dir.parents[:2] if (up / layout.CODE).is_dir()), ""
+        )
+        hint = f" {with_copy} holds it as it was." * bool(with_copy)
+        notes += (
+            f"Your code has changed since this run was trained, and so may its outputs.{hint}",
+        )
     with live(config):
         model = build_model(corpus, record.seed)
         config = to_plain(cfg)  # With the widths that building has filled in.
     model.load_state_dict(saved["model_state"])
-    return Trained(record, config, model.eval(), corpus, split)
+    return Trained(record, config, model.eval(), corpus, split, notes)
+
+
+def stored_config(record: RunRecord) -> Config:
+    """Returns a run's config with the conventions, and the metric, that it was trained under."""
+    config = record.config | {"dataset": {"conventions": 1} | record.config["dataset"]}
+    return config | {"metric_best": record.metric}
+
+
+def _same_code(record: RunRecord, config: Config, corpus: Corpus) -> bool:
+    users = identity.UsersCode()
+    if record.format_version == 1:
+        return any(identity.present_ids(record, users))
+    own_loss = objective(config, corpus).custom_loss is not None
+    return record.code in (None, users.used_by(config, own_loss).digest)

@@ -75,13 +75,14 @@ def _run(folder: Path, args: argparse.Namespace) -> tuple[list["Findings"], Path
 def _dataset(target: Path, args: argparse.Namespace) -> tuple[list["Findings"], Path]:
     from graphgym_ext.analysis import dataset
     from graphgym_ext.config.reading import read_yaml
-    from graphgym_ext.config.template import resolve
+    from graphgym_ext.config.template import Template
 
     if args.config or target.suffix.lower() in (".yaml", ".yml"):
         mapping = read_yaml(target)
     else:
-        own = target.is_file() or (target / "nodes.csv").is_file()
+        own = target.is_file() or any(target.glob("*[eE]dges*.*"))
         mapping = {"dataset": {"name": str(target), "format": "files" if own else "PyG"}}
-    config = resolve(mapping, args.opts)
+    template = Template(mapping)
+    config = template.resolve(template.clean(args.opts), needs_dataset=True)
     name = re.sub(r"[^\w-]", "_", Path(config["dataset"]["name"]).name)
     return [dataset.describe(config)], Path(config["out_dir"], "inspect", name)

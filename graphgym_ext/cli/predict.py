@@ -1,4 +1,4 @@
-"""Write a trained run's predictions, for its own data or for new data."""
+"""Write the predictions of a run, or of a design's ensemble, for old or new data."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,12 @@ from graphgym_ext.cli.startup import load_graphgym
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="RUN_DIR", help="a run's folder, such as results/mine/0")
+    add(
+        "folder",
+        type=Path,
+        metavar="DIR",
+        help="a run's folder, or a design's, such as results/mine",
+    )
     add("--out", type=Path, required=True, metavar="FILE", help="a .csv, .tsv or .parquet to write")
     new = parser.add_mutually_exclusive_group()
     new.add_argument("--data", metavar="PATH", help="new graphs, as dataset.format: files has them")
@@ -22,9 +27,9 @@ def run(args: argparse.Namespace) -> int:
     load_graphgym(args.plugin)
     from graphgym_ext.analysis.predict import predict, write_table
 
-    table, scores = predict(args.folder, args.opts, args.data, args.pairs)
-    write_table(table, args.out)
-    for name, score in scores.items():
-        print(f"{name}: {score:.4f}")
-    print(f"Wrote {len(table):,} predictions to {args.out}")
+    answer = predict(args.folder, args.opts, args.data, args.pairs)
+    write_table(answer.table, args.out, answer.inputs)
+    for line in (*answer.notes, *(f"{name}: {v:.4f}" for name, v in answer.scores.items())):
+        print(line)
+    print(f"Wrote {len(answer.table):,} predictions to {args.out}")
     return 0

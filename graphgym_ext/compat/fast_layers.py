@@ -71,11 +71,11 @@ class GINConv(_Fast, layer.GINConv):
 
 class GATConv(_Fast, layer.GATConv):
     def forward(self, batch: Data) -> Data:
-        conv, x = self.model, batch.x
+        conv, x, weight = self.model, batch.x, context.edge_weight(batch)
         graph = context.cached(
             batch,
             ("attention", conv.heads, x.dtype),
-            lambda: attention_graph(batch.edge_index, len(x), conv.heads, x.dtype),
+            lambda: attention_graph(batch.edge_index, len(x), conv.heads, x.dtype, weight),
         )
         batch.x = attend(conv, x, graph)
         return batch

@@ -4,15 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
 from torch_geometric.graphgym.init import init_weights
 from torch_geometric.graphgym.models import encoder, gnn, layer
 from torch_geometric.nn import GATConv
+from torch_geometric.utils import add_remaining_self_loops
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops.norm import l2_normalize
+from graphgym_ext.plugin import context
 
 
 def mend(model: Any) -> None:
@@ -27,8 +30,10 @@ def mend(model: Any) -> None:
             _configure_hidden_layers(module)
         elif type(module) is layer.GATConv and cfg.gnn.att_heads > 1:
             _add_heads(module)
+        elif type(module) is layer.GeneralEdgeConv:
+            module.__class__ = EdgeConv
         elif type(module) is layer.GeneralSampleEdgeConv:
-            module.plain_only = "it draws edges at random"
+            module.__class__ = SampleEdgeConv
         elif type(module) is gnn.GNNStackStage:
             module.__class__ = StackStage
         elif type(module) is gnn.FeatureEncoder and hasattr(module, "edge_encoder_bn"):
@@ -67,6 +72,29 @@ class StackStage(gnn.GNNStackStage):
         if cfg.gnn.l2norm and kind == "skipsum":
             batch.x = l2_normalize(batch.x)
         return batch
+
+
+def _convolve_edges(conv: Any, batch: Data, kept: Tensor | slice) -> Data:
+    edges, features = batch.edge_index[:, kept], batch.edge_attr[kept]
+    weight = context.edge_weight(batch)
+    weight = None if weight is None else weight[kept].to(batch.x.dtype)
+    if conv.normalize:  # Stock adds self-loops, in this order, but gives them no features.
+        features = add_remaining_self_loops(edges, features, 0, len(batch.x))[1]
+    batch.x = conv(batch.x, edges, weight, features)
+    return batch
+
+
+class EdgeConv(layer.GeneralEdgeConv):
+    def forward(self, batch: Data) -> Data:
+        return _convolve_edges(self.model, batch, slice(None))
+
+
+class SampleEdgeConv(layer.GeneralSampleEdgeConv):
+    plain_only = "it draws edges at random"
+
+    def forward(self, batch: Data) -> Data:
+        kept = torch.rand(batch.edge_index.size(1)) < self.keep_edge
+        return _convolve_edges(self.model, batch, kept)
 
 
 class IntegerEncoder(encoder.IntegerFeatureEncoder):

@@ -16,6 +16,7 @@ def as_dataset(corpus: Corpus, split: Split) -> InMemoryDataset:
         raise InputError("GraphGym's own script needs a test part: give dataset.split 3 shares.")
     dataset = InMemoryDataset()
     dataset._data = data = copy.copy(corpus.data)
+    data.x = data.x.to_dense()
     parts = {part: getattr(split, part) for part in PARTS}
     if corpus.task == "link_pred":
         data.update(split.attrs)

@@ -11,6 +11,7 @@ from torch_geometric.nn import Linear
 from yacs.config import CfgNode
 
 from graphgym_ext.components.ledf import EDGES
+from graphgym_ext.data.corpus import edge_keys
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.agmixup import Subgraphs, mixing_ratio, mixup_loss
 from graphgym_ext.plugin import context
@@ -75,8 +76,8 @@ class AGMixup(Module):
 
         x = subgraphs.mix_features(raw.x, partner, ratio)
         mixed = Data(x=x, batch=centres.new_zeros(len(x)), **subgraphs.mix_edges(partner))
-        if raw.edge_attr is not None:
-            mixed.edge_attr = raw.edge_attr[subgraphs.edge_ids]
+        for key in edge_keys(raw):
+            mixed[key] = raw[key][subgraphs.edge_ids]
         logits = _class_logits(self.network(mixed)[0][: len(centres)])
         loss = mixup_loss(logits, y[centres].long().flatten(), partner, ratio)
         context.add_loss(batch, settings.weight * loss)

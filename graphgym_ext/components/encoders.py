@@ -13,6 +13,7 @@ from torch_geometric.graphgym.models import encoder as stock
 from torch_geometric.nn import Linear
 from yacs.config import CfgNode
 
+from graphgym_ext.data.molecules import FEATURES
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops.features import MIN_WIDTH
 from graphgym_ext.ops.sparse import SparseMatrix
@@ -21,10 +22,6 @@ from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import claim
 
 declare(Key("rwse.dim", 16, "Channels of gnn.dim_inner that a +RWSE encoder fills.", low=1))
-
-# The categories in each column of OGB's molecule features. Asking ogb would start its online
-# version check.
-CATEGORIES = {"atom": (119, 5, 12, 12, 10, 6, 6, 2, 2), "bond": (5, 6, 2)}
 
 
 class EmbeddingSum(ModuleList):
@@ -63,7 +60,8 @@ class MoleculeEncoder(Module):
     def __init__(self, kind: str, emb_dim: int) -> None:
         super().__init__()
         self.reads_edges = kind == "bond"
-        self.add_module(f"{kind}_embedding_list", EmbeddingSum(CATEGORIES[kind], emb_dim))
+        sizes = tuple(FEATURES["edge_attr" if self.reads_edges else "x"].values())
+        self.add_module(f"{kind}_embedding_list", EmbeddingSum(sizes, emb_dim))
 
     def forward(self, batch: Data) -> Data:
         (embed,), key = self.children(), "edge_attr" if self.reads_edges else "x"

@@ -7,17 +7,19 @@ from torch_geometric.graphgym.config import cfg
 from torch_geometric.graphgym.models.head import GNNNodeHead
 from yacs.config import CfgNode
 
+from graphgym_ext.components.rewiring import dtps
+from graphgym_ext.config.dataset import is_first_release
 from graphgym_ext.config.tree import Config
 from graphgym_ext.data.preprocess import Step
 from graphgym_ext.data.splits import PROTOCOLS
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.hop_fusion import FUSIONS
 from graphgym_ext.nn.ledf import LEDF, TOPOLOGIES
+from graphgym_ext.ops.edges import carry_over
 from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.plugin import context
 from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import TRANSFORMS, claim
-from graphgym_ext.transforms import DTPS
 
 declare(
     Key("ledf.q1", 10, "Hops on the original graph.", low=0, high=1000),
@@ -47,7 +49,7 @@ PROTOCOLS["ledf"] = {
 @TRANSFORMS.append
 def _second_graph(config: Config) -> Step | None:
     needed = config["gnn"]["head"] == "ledf" and config["ledf"]["topology"] != "original"
-    return Step(DTPS(**config["dtps"]), EDGES["rewired"]) if needed else None
+    return Step(dtps(config), EDGES["rewired"]) if needed else None
 
 
 @rule
@@ -78,6 +80,9 @@ class BatchLEDF(LEDF):
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, **cfg.ledf, symmetric=cfg.dtps.symmetric)
+        self.directed = cfg.dataset.directed and not (
+            cfg.dataset.to_undirected or is_first_release(cfg)
+        )
 
     def forward(self, logits: Tensor, batch: Data) -> Tensor:  # type: ignore[override]
         stacks = self.stacks(logits, batch)
@@ -94,9 +99,18 @@ class BatchLEDF(LEDF):
     def _graph(self, name: str, logits: Tensor, batch: Data) -> SparseMatrix | None:
         if name not in self.branches or EDGES[name] not in batch:
             return None
-        edges = batch[EDGES[name]]
-        key = ("ledf", name, self.symmetric, logits.dtype)
-        return context.cached(batch, key, lambda: self.normalize(edges, logits))
+        if self.directed and name == "original":
+            return context.operator(batch, "gcn")
+        edges, weight = batch[EDGES[name]], context.edge_weight(batch)
+
+        def build() -> SparseMatrix:
+            if weight is None:
+                return self.normalize(edges, logits)
+            # An edge that DTPS has added weighs as much as the mean edge.
+            carried = carry_over(weight, batch.edge_index, edges, len(logits), 1)
+            return self.normalize(edges, logits, carried)
+
+        return context.cached(batch, ("ledf", name, self.symmetric, logits.dtype), build)
 
 
 class LEDFHead(GNNNodeHead):

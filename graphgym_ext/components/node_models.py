@@ -127,7 +127,9 @@ class NodeNetwork(Module):
             self.plain_only = self.backbone.plain_only
 
     def forward(self, batch: Data) -> tuple[Tensor, Tensor | None]:
-        prepare = partial(self.backbone.prepare, batch.x, batch.edge_index)
+        prepare = partial(
+            self.backbone.prepare, batch.x, batch.edge_index, context.edge_weight(batch)
+        )
         logits = self.backbone(
             batch.x, context.cached(batch, (*self.graph_key, batch.x.dtype), prepare)
         )

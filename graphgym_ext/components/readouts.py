@@ -24,17 +24,17 @@ from torch_geometric.nn import (
     Linear,
     SAGEConv,
     Set2Set,
-    dense_diff_pool,
     global_max_pool,
     global_mean_pool,
 )
-from torch_geometric.utils import to_dense_adj, to_dense_batch
+from torch_geometric.utils import coalesce, to_dense_batch
 from yacs.config import CfgNode
 
 from graphgym_ext.components.dcc import chunks_of, prototype_options
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.sinkhorn_pooling import SinkhornPooling
 from graphgym_ext.ops.assignment import collapse_diagnostics
+from graphgym_ext.ops.sparse import adjacency
 from graphgym_ext.plugin import context
 from graphgym_ext.plugin.context import with_loss
 from graphgym_ext.plugin.keys import Key, declare, rule
@@ -116,10 +116,19 @@ class DiffPoolReadout(Module):
         size = context.num_graphs(batch)
         x, mask = to_dense_batch(batch.x, batch.batch, batch_size=size)
         s, _ = to_dense_batch(self.assign(batch.x, batch.edge_index), batch.batch, batch_size=size)
-        adj = to_dense_adj(batch.edge_index, batch.batch, batch_size=size).to(x.dtype)
-        x, adj, link_loss, entropy_loss = dense_diff_pool(x, adj, s, mask)
-        out = self.conv(x, adj).relu().amax(1)
-        return with_loss(batch, out, link_loss + entropy_loss) if self.training else out
+        s = s.softmax(2) * mask.unsqueeze(2)
+        # No [nodes, nodes] matrix is made: |A - SS'|^2 is |A|^2 - 2 tr(S'AS) + |S'S|^2.
+        flat, weight = s[mask], context.edge_weight(batch)
+        gathered = adjacency(batch.edge_index.flip(0), len(flat), "sum", s.dtype, weight) @ flat
+        coarse = s.mT @ to_dense_batch(gathered.to(s.dtype), batch.batch, batch_size=size)[0]
+        out = self.conv(s.mT @ x, coarse).relu().amax(1)
+        if not self.training:
+            return out
+        weight = s.new_ones(batch.edge_index.size(1)) if weight is None else weight
+        entries = coalesce(batch.edge_index, weight, len(flat))[1]
+        square = entries.square().sum() - 2 * (flat * gathered).sum() + (s.mT @ s).square().sum()
+        link_loss = square.clamp_min(1e-12).sqrt() / (size * s.size(1) ** 2)
+        return with_loss(batch, out, link_loss - (s * (s + 1e-15).log()).sum(2).mean())
 
 
 def _asap(channels: int) -> Module:

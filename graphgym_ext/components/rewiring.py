@@ -1,5 +1,6 @@
 """Rewirings and the random-walk encoding, as preprocessing."""
 
+from graphgym_ext.config.dataset import scales
 from graphgym_ext.config.tree import Config
 from graphgym_ext.data.preprocess import Step
 from graphgym_ext.plugin.keys import Key, declare
@@ -7,14 +8,14 @@ from graphgym_ext.plugin.registry import TRANSFORMS
 from graphgym_ext.transforms import BORF, DTPS, RWSE, ComFy
 from graphgym_ext.transforms.dtps import SIMILARITIES
 
-REWIRINGS = {"dtps": DTPS, "borf": BORF, "comfy": ComFy}
+REWIRINGS = {"borf": BORF, "comfy": ComFy}
 
 declare(
     Key(
         "rewire.method",
         "none",
         "Replaces the graph that the model sees.",
-        choices=("none", *REWIRINGS),
+        choices=("none", "dtps", *REWIRINGS),
     ),
     Key("dtps.k", 10, "Similar nodes that each node is joined to.", low=0, high=1000),
     Key("dtps.gamma", 0.1, "LSC's penalty for a bit that differs.", low=0, high=1000),
@@ -30,11 +31,17 @@ declare(
 )
 
 
+def dtps(config: Config) -> DTPS:
+    """Returns the config's DTPS. In a centred column, the sign tells high from low."""
+    return DTPS(**config["dtps"], signed=scales(config, "features"))
+
+
 @TRANSFORMS.append
 def _rewire(config: Config) -> Step | None:
     if (name := config["rewire"]["method"]) == "none":
         return None
-    return Step(REWIRINGS[name](**config[name]), "edge_index_rewired", replaces_graph=True)
+    transform = dtps(config) if name == "dtps" else REWIRINGS[name](**config[name])
+    return Step(transform, "edge_index_rewired", replaces_graph=True)
 
 
 @TRANSFORMS.append

@@ -8,7 +8,7 @@ from torch_geometric.graphgym import register
 from yacs.config import CfgNode
 
 from graphgym_ext.config.tree import Config
-from graphgym_ext.data import catalogue
+from graphgym_ext.data import catalogue, files
 from graphgym_ext.data.builtin import CSBM
 from graphgym_ext.data.cache import Cache
 from graphgym_ext.data.corpus import Corpus
@@ -34,6 +34,17 @@ _TASK_TYPES = (
 _LOOKUP_ENCODERS = ("Atom", "Bond", "Integer", "TypeDictNode", "TypeDictEdge")
 _LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE")
 
+_COLUMNS = {
+    "id": "names each node. Empty: id, or another usual name.",
+    "graph": "names each row's graph. Empty: graph.",
+    "source": "names an edge's source. Empty: source, src, from and the like.",
+    "target": "names an edge's target.",
+    "weight": "weighs each edge. Empty: weight, or an array edge_weight. none: no weights.",
+    "smiles": "holds SMILES. Empty: smiles, or another usual name.",
+    "time": "gives each item's time, for a split by time.",
+    "group": "gives the groups that a split keeps whole, or scaffold. none: not even copies.",
+}
+
 declare(
     Key("dataset.name", "Cora", "A catalogue name or, under format files, a folder or file."),
     Key("dataset.format", "PyG", "PyG, OGB, PyG-<Class>, files, or a registered loader's format."),
@@ -41,6 +52,44 @@ declare(
     Key("dataset.cache_dir", "", "Where preprocessing is kept. Empty: <dataset.dir>/cache."),
     Key("dataset.arguments", [], "Further arguments of a PyG dataset class, each as name=value."),
     Key("dataset.directed", False, "The edges of your files go from source to target only."),
+    *(
+        Key(f"dataset.{role}_column", "", f"The column that {what}")
+        for role, what in _COLUMNS.items()
+    ),
+    Key("dataset.label_columns", [], "The columns to predict. Empty: label, or each label_<name>."),
+    Key("dataset.feature_columns", [], "Columns that are features, though they look like ids."),
+    Key("dataset.skip_invalid_smiles", False, "Leave out the rows whose SMILES cannot be read."),
+    Key(
+        "dataset.positive_class",
+        "",
+        "The class that two-class metrics look for. Empty: the rarer text, or the larger number.",
+    ),
+    *(
+        Key(
+            f"dataset.scale_{what}",
+            "auto",
+            f"Scale {text} on each split's training part. auto: those of your own data.",
+            choices=("auto", "true", "false"),
+        )
+        for what, text in (("features", "feature columns"), ("targets", "regression targets"))
+    ),
+    Key(
+        "dataset.redraw_split",
+        False,
+        "Discard the split in your data. A dataset.split_mode of your own sets this.",
+    ),
+    Key(
+        "dataset.conventions",
+        2,
+        "1 reads, splits and scores data as release 0.1 did, faults included.",
+        choices=(1, 2),
+    ),
+    Key(
+        "model.class_weights",
+        "none",
+        "balanced weighs each class in the loss by its inverse share of the training part.",
+        choices=("none", "balanced"),
+    ),
     Key("dataset.ignore_columns", [], "Columns of your tables that are not read."),
     Key("dataset.category_columns", [], "Columns of your tables that are one-hot encoded."),
     Key(
@@ -51,7 +100,7 @@ declare(
     Key(
         "dataset.split_mode",
         "standard",
-        "standard, random, per-class, ledf, cv-stratifiedkfold-K or cv-kfold-K.",
+        "standard, random, per-class, time, scaffold, ledf, cv-stratifiedkfold-K or cv-kfold-K.",
         override=True,
     ),
     Key("dataset.split", [0.8, 0.1, 0.1], "Train, validation and test shares of a random split."),
@@ -95,6 +144,36 @@ def is_in_memory(config: Config) -> bool:
     return config["dataset"]["format"] == "memory"
 
 
+def is_first_release(config: Config) -> bool:
+    return config["dataset"]["conventions"] == 1
+
+
+def is_own(config: Config) -> bool:
+    """Tells whether the data gets the defaults for users' data."""
+    return (is_files(config) or is_in_memory(config)) and not is_first_release(config)
+
+
+def scales(config: Config, what: str) -> bool:
+    """Tells whether ``features`` or ``targets`` are scaled."""
+    value = str(config["dataset"][f"scale_{what}"]).lower()
+    return is_own(config) if value == "auto" else value == "true"
+
+
+def conventions_matter(config: Config) -> bool:
+    """Tells whether ``dataset.conventions`` 2 may change scores without changing the data."""
+    dataset = config["dataset"]
+    inductive = dataset["task"] != "graph" and not dataset["transductive"]
+    links = dataset["task"] in ("link_pred", "edge")
+    new_metric = knows(config) and not is_files(config) and entry(config).inductive
+    recoded = "moleculenet" in dataset["format"].lower()
+    changed = is_own(config) or dataset["directed"] or inductive or links or new_metric or recoded
+    return changed and not is_first_release(config)
+
+
+def path(config: Config) -> Path:
+    return files.locate(config["dataset"]["name"], config["dataset"]["dir"])
+
+
 def knows(config: Config) -> bool:
     """Tells whether the config names a dataset that needs nobody else's loader."""
     try:
@@ -108,8 +187,13 @@ def reading(config: Config) -> Reading:
     return Reading(
         task=dataset["task"],
         regression=dataset["task_type"] == "regression",
-        ignore_columns=tuple(dataset["ignore_columns"]),
-        category_columns=tuple(dataset["category_columns"]),
+        named=tuple((role, name) for role in _COLUMNS if (name := dataset[f"{role}_column"])),
+        **{
+            f"{kind}_columns": tuple(map(str, dataset[f"{kind}_columns"]))  # type: ignore[arg-type]
+            for kind in ("label", "feature", "ignore", "category")
+        },
+        skip_invalid_smiles=dataset["skip_invalid_smiles"],
+        first_release=is_first_release(config),
         missing_label="" if dataset["missing_label"] == "empty" else dataset["missing_label"],
         encodings=tuple(dataset["encodings"]),
     )
@@ -124,6 +208,8 @@ def entry(config: Config) -> catalogue.Entry:
         )
     found = catalogue.find(dataset["format"], dataset["name"], dataset["task"])
     arguments = dict(found.arguments)
+    if is_first_release(config):
+        arguments = {k: v for k, v in arguments.items() if k not in catalogue.TU_ATTRIBUTES}
     for argument in dataset["arguments"]:
         name, equals, value = str(argument).partition("=")
         if not equals or found.source in ("built-in", "OGB"):
@@ -156,6 +242,7 @@ def split_rule(config: Config) -> SplitRule:
         train_per_class=dataset["train_per_class"],
         val_size=dataset["val_size"],
         test_size=dataset["test_size"],
+        redraw=dataset["redraw_split"] or not is_own(config),
     )
 
 
@@ -165,6 +252,7 @@ def link_rule(config: Config) -> LinkRule:
         disjoint=config["dataset"]["edge_train_mode"] == "disjoint",
         message_ratio=config["dataset"]["edge_message_ratio"],
         hide=config["dataset"]["task"] == "link_pred",
+        sides=not is_first_release(config),
     )
 
 
@@ -176,7 +264,13 @@ def steps(config: Config) -> Steps:
             categorical.append((key, False))
         elif name in _LOOKUP_ENCODERS:
             categorical.append((key, True))
+    weights, dataset = config["dataset"]["weight_column"], config["dataset"]
+    atoms = dataset["node_encoder"] and dataset["node_encoder_name"].startswith("Atom")
     return Steps(
+        weighted=weights != "none" and (is_own(config) or bool(weights)),
+        recode=atoms and not is_first_release(config),
+        scaled=tuple(what for what in ("features", "targets") if scales(config, what)),
+        count_classes=config["model"]["class_weights"] != "none",
         undirected=config["dataset"]["to_undirected"]
         or (is_files(config) and not config["dataset"]["directed"]),
         transforms=tuple(filter(None, (step(config) for step in TRANSFORMS))),
@@ -186,6 +280,13 @@ def steps(config: Config) -> Steps:
     )
 
 
+def _is_molecules(config: Config) -> bool:
+    try:
+        return files.is_molecules(path(config), reading(config))
+    except (InputError, OSError):  # Loading will say what is wrong, if the files are needed.
+        return False
+
+
 @rule
 def check_data(cfg: CfgNode) -> None:
     """Refuses what can be refused without reading data, and lets the task follow the dataset."""
@@ -193,11 +294,20 @@ def check_data(cfg: CfgNode) -> None:
     split_rule(cfg)
     if dataset.name in IN_MEMORY:
         dataset.format = "memory"
+    if dataset.split_mode == "standard" or not is_own(cfg):
+        dataset.redraw_split = False  # It changes nothing, and so must not change a run's id.
+    if dataset.name in IN_MEMORY:
         found = catalogue.Entry(dataset.name, IN_MEMORY[dataset.name].task, "memory")
+    elif is_files(cfg) and dataset.task == "node" and _is_molecules(cfg):
+        found = catalogue.Entry(dataset.name, "graph", "files")
     elif is_files(cfg) or is_in_memory(cfg) or (other_loaders() and not knows(cfg)):
         return
     elif (found := entry(cfg)).name == "CSBM":
         csbm(cfg)
+    if found.regression and dataset.task_type == "classification":
+        dataset.task_type = "regression"
+    if found.inductive and dataset.split_mode == "standard" and not is_first_release(cfg):
+        dataset.transductive = False
     if dataset.task == "node" and found.task in ("graph", "link_pred"):
         # `node` is GraphGym's default, so one grid can sweep node and graph datasets.
         dataset.task = found.task

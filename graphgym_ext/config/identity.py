@@ -18,7 +18,7 @@ from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import set_cfg
 from yacs.config import CfgNode
 
-from graphgym_ext.config import plugins, schema
+from graphgym_ext.config import dataset, plugins, schema
 from graphgym_ext.config.code import Reach, is_users, patches
 from graphgym_ext.config.stock import NEUTRAL
 from graphgym_ext.config.tree import Config, assign
@@ -28,7 +28,11 @@ from graphgym_ext.results.layout import flatten
 from graphgym_ext.results.record import RunRecord
 
 # Each change of numerics since format 1, with the test of whether it touches a design.
-REVISIONS: dict[str, Callable[[Config], bool]] = {}
+REVISIONS: dict[str, Callable[[Config], bool]] = {
+    "conventions 2": dataset.conventions_matter,
+    "first layer": lambda config: config["optim"]["first_weight_decay"] >= 0,
+    "sparse diffpool": lambda config: config["model"]["graph_pooling"] == "diffpool",
+}
 
 # What these do shows in the config or in the data's fingerprint, or they are never called.
 _NOT_IN_MODELS = ("loader_dict", "config_dict", "dataset_dict", "train_dict")
@@ -108,7 +112,9 @@ def run_ids(
     The config holds the base seed, and with the repeat it decides the split.
     """
     revisions = [name for name, touches in REVISIONS.items() if touches(config)]
-    return _ids(_computation(config, fingerprint, code or UsedCode(), revisions), range(repeat))
+    code = code or UsedCode()
+    revisions += ["whole-number decay"] * ("weight_decay" in code.words)
+    return _ids(_computation(config, fingerprint, code, revisions), range(repeat))
 
 
 def present_ids(record: RunRecord, users: UsersCode) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import atexit
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -49,8 +50,30 @@ def registered(entry: tuple[str, str]) -> bool:
 
 
 def reads(key: str) -> bool:
-    """Tells whether the source of a loaded plugin names a config key."""
-    return any(key.encode() in code for plugin in loaded() for code in plugin.sources.values())
+    """Tells whether the source of a loaded plugin reads a config key."""
+    return any(key in _read_keys(code) for plugin in loaded() for code in plugin.sources.values())
+
+
+@functools.cache
+def _read_keys(source: bytes) -> set[str]:
+    """Returns the last two names of each lookup, such as ``cfg.train.sampler``."""
+
+    def step(node: ast.AST) -> tuple[ast.AST, str]:
+        match node:
+            case ast.Attribute(value, name, ast.Load()):
+                return value, name
+            case ast.Subscript(value, ast.Constant(str(name)), ast.Load()):
+                return value, name
+            case ast.Call(ast.Attribute(value, "get"), [ast.Constant(str(name)), *_]):
+                return value, name
+            case ast.Call(ast.Name("getattr"), [value, ast.Constant(str(name)), *_]):
+                return value, name
+            case ast.Name(name):
+                return node, name
+        return node, ""
+
+    lookups = map(step, ast.walk(ast.parse(source)))
+    return {f"{step(group)[1]}.{leaf}" for group, leaf in lookups}
 
 
 def load(name: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from graphgym_ext.config import schema
+from graphgym_ext.config.implied import MODE, REDRAW, with_implied
 from graphgym_ext.config.text import located, parse_yaml, read_text
 from graphgym_ext.config.tree import Config, assign
 from graphgym_ext.errors import InputError
@@ -24,6 +25,12 @@ def read_yaml(source: str | Path | Config) -> Config:
         layers = _lineage(Path(source), (), [])
     for file, mapping in layers:
         own_values, own_presets, own_lookup = split_sections(mapping, str(file))
+        own_values = with_implied(own_values, values)
+        if MODE in own_values and REDRAW not in own_values:
+            if mapping is layers[-1][1]:
+                values.pop(REDRAW, None)
+            else:  # A mode that is inherited was not chosen with the user's split in mind.
+                values.setdefault(REDRAW, False)
         values |= own_values
         lookup = [_without(table, own_values) for table in lookup] + own_lookup
         for group, options in own_presets.items():

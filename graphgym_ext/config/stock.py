@@ -87,11 +87,13 @@ REGISTRIES: dict[str, dict[str, Any]] = {
     "custom_metrics": register.metric_dict,
 }
 
-# Accepted with any value, and left out of a run's identity: none can change a score.
+# Accepted with any value, and left out of a run's identity: none can change a score, but for
+# dataset.conventions, which counts through `identity.REVISIONS`.
 NEUTRAL = tuple(
     """
     out_dir name_tag accelerator devices print cfg_dest tensorboard_each_run tensorboard_agg
     num_workers view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_dir
+    dataset.conventions
     dataset.cache_save dataset.cache_load train.ckpt_period train.auto_resume train.ckpt_clean
     """.split()  # noqa: SIM905
 )
@@ -114,7 +116,7 @@ REFUSED = {
     "dataset.transform": "see rewire.method and rwse.steps",
     "dataset.tu_simple": _UNUSED,
     "dataset.label_table": _UNUSED,
-    "dataset.label_column": _UNUSED,
+    "dataset.label_column": "see dataset.label_columns",
     "dataset.resample_disjoint": _LINKS,
     "dataset.resample_negative": _LINKS,
     "train.sampler": _SAMPLING,

@@ -7,6 +7,8 @@ from torch_geometric.graphgym import register
 from yacs.config import CfgNode
 
 from graphgym_ext.config import schema
+from graphgym_ext.config.dataset import is_own
+from graphgym_ext.config.implied import MODE, REDRAW, with_implied
 from graphgym_ext.config.reading import ANY, split_sections
 from graphgym_ext.config.schema import PRESET
 from graphgym_ext.config.text import located
@@ -15,7 +17,7 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.plugin.keys import RULES
 from graphgym_ext.results.layout import flatten
 
-_SPLIT_MODE = "dataset.split_mode"
+_NAME = "dataset.name"
 
 Overrides = Mapping[str, Any] | Sequence[Any]
 
@@ -30,19 +32,25 @@ class Template:
         self.schema = schema.current()
         self.where = where
         values, self.presets, self.lookup = split_sections(mapping, where)
-        self.values = self._check_presets(values, where)
+        self.values = with_implied(self._check_presets(values, where), {})
         self._tree = assign(to_plain(self.schema.tree), _without_presets(self.values))
 
     def clean(self, overrides: Overrides, where: str = "command line") -> dict[str, Any]:
         """Returns checked dotted values from a mapping or from ``key value key value ...``."""
         return self._check_presets(self.schema.clean(as_mapping(overrides), where), where)
 
-    def resolve(self, own: dict[str, Any]) -> Config:
+    def resolve(self, own: dict[str, Any], needs_dataset: bool = False) -> Config:
         """Returns the complete config of a design, given its own values from :meth:`clean`."""
-        layered = self._from_presets(self.values | own)
+        layered = with_implied(self._from_presets(self.values | own), self.values)
         if self.lookup:
             layered |= self._from_tables(self.schema.defaults | self.values | layered | own)
-        layered |= own
+        inherited_mode = MODE in layered
+        layered |= (own := with_implied(own, self.values | layered))
+        if REDRAW not in own and (MODE in own or self._mode_is_chosen(own, inherited_mode)):
+            layered[REDRAW] = True
+        named = _NAME in layered or _NAME in self.values or self.schema.defaults[_NAME] != "Cora"
+        if needs_dataset and not named:
+            raise InputError("No dataset is named. Set dataset.name, under a `dataset:` section.")
         # A network may bring defaults of its own, such as those of a user's class.
         network = register.network_dict.get(
             layered.get("model.type", self.values.get("model.type"))
@@ -51,15 +59,18 @@ class Template:
             layered.setdefault(key, self.values.get(key, value))
         node = to_node(self._tree)
         assign(node, _without_presets(layered))
-        if node.dataset.split != self.schema.defaults["dataset.split"] and not (
-            _SPLIT_MODE in layered or _SPLIT_MODE in self.values
-        ):
-            node.dataset.split_mode = "random"  # GraphGym's default, and what the shares ask for.
         node.gnn.layers_post_mp = max(node.gnn.layers_post_mp, 1)
         for check in RULES:
             check(node)
         _follow_task(node)
         return to_plain(node)
+
+    def _mode_is_chosen(self, own: dict[str, Any], replaced: bool) -> bool:
+        """Tells whether the base's own file gives the split mode, and for this design's dataset."""
+        other_data = (
+            _NAME in self.values and own.get(_NAME, self.values[_NAME]) != self.values[_NAME]
+        )
+        return MODE in self.values and not (REDRAW in self.values or other_data or replaced)
 
     def _check_presets(self, values: dict[str, Any], where: str) -> dict[str, Any]:
         for key in filter(lambda key: key.startswith(PRESET), values):
@@ -112,7 +123,8 @@ def without_defaults(config: Config) -> Config:
     defaults = schema.current().defaults
     stock = schema.current().stock_defaults
     given = {k: v for k, v in flatten(config) if not v == defaults[k] == stock[k]}
-    return assign({}, given | {_SPLIT_MODE: config["dataset"]["split_mode"]})
+    always = [_NAME, MODE, *[REDRAW] * is_own(config)]
+    return assign({}, given | {k: v for k, v in flatten(config) if k in always})
 
 
 def as_mapping(words: Overrides) -> dict[str, Any]:

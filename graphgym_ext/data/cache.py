@@ -17,8 +17,10 @@ from torch import Tensor
 
 from graphgym_ext import __version__
 from graphgym_ext.errors import InputError
+from graphgym_ext.ops.features import dense_blocks
 
 T = TypeVar("T")
+_LAYOUT = 2  # Changes whenever the same inputs would give another file.
 
 
 def digest(*values: Any) -> str:
@@ -27,7 +29,8 @@ def digest(*values: Any) -> str:
     for value in values:
         if isinstance(value, Tensor):
             state.update(repr((value.dtype, value.shape)).encode())
-            state.update(value.contiguous().flatten().numpy().data)
+            for block in dense_blocks(value):
+                state.update(block.contiguous().flatten().numpy().data)
         else:
             state.update(repr(value).encode())
     return state.hexdigest()
@@ -64,7 +67,7 @@ class Cache:
 
     def get(self, kind: str, inputs: tuple[Any, ...], compute: Callable[[], T]) -> T:
         """Returns ``compute()``, which holds tensors and plain values, and runs at most once."""
-        path = self.folder / f"{kind}-{digest(__version__, *inputs)}.pt"
+        path = self.folder / f"{kind}-{digest(__version__, _LAYOUT, *inputs)}.pt"
         if not zipfile.is_zipfile(path):  # Absent, or cut short by a power failure.
             with self.lock(path.stem):
                 if not zipfile.is_zipfile(path):

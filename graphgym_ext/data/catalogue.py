@@ -12,7 +12,7 @@ import aiohttp
 import torch
 from torch_geometric import datasets
 
-from graphgym_ext.data import builtin
+from graphgym_ext.data import builtin, sizes
 from graphgym_ext.data.cache import Cache, digest, seeded
 from graphgym_ext.data.convert import from_pyg, join, parts_from_sizes
 from graphgym_ext.data.corpus import Corpus
@@ -30,18 +30,25 @@ class Entry:
     source: str
     arguments: dict[str, Any] = field(default_factory=dict)
     metric: str = ""
+    regression: bool = False
+    inductive: bool = False
 
 
-def _family(source: str, task: str, names: str, spell: Callable = str, metric: str = "") -> list:
-    return [Entry(name, task, source, {"name": spell(name)}, metric) for name in names.split()]
+def _family(source: str, task: str, names: str, spell: Callable = str, **more: Any) -> list:
+    return [Entry(name, task, source, {"name": spell(name)}, **more) for name in names.split()]
 
 
 def _tu(name: str) -> Entry:
-    return Entry(f"TU_{name}", "graph", "TUDataset", {"name": name})
+    attributes = {} if name.upper() in _LABELS_ONLY else dict.fromkeys(TU_ATTRIBUTES, True)
+    return Entry(f"TU_{name}", "graph", "TUDataset", {"name": name} | attributes)
 
 
 _TU = """AIDS BZR COLLAB COX2 DD DHFR ENZYMES IMDB-BINARY IMDB-MULTI MUTAG Mutagenicity NCI1 NCI109
     PROTEINS PROTEINS_full PTC_MR REDDIT-BINARY REDDIT-MULTI-5K"""
+# Published scores on these leave their attributes out.
+_LABELS_ONLY = ("MUTAG", "PROTEINS", "NCI1", "DD", "IMDB-BINARY", "IMDB-MULTI", "COLLAB")
+TU_ATTRIBUTES = ("use_node_attr", "use_edge_attr")
+_PROPERTIES = ("esol", "freesolv", "lipo")
 _MOLECULES = "bace bbbp clintox esol freesolv hiv lipo muv pcba sider tox21 toxcast"
 _HETEROPHILOUS = "HeterophilousGraphDataset"
 
@@ -61,13 +68,20 @@ ENTRIES: list[Entry] = [
     *_family("Coauthor", "node", "CS Physics"),
     *_family("Amazon", "node", "Computers Photo"),
     *_family("AttributedGraphDataset", "node", "BlogCatalog"),
-    Entry("PPI", "node", "PPI"),
+    Entry("PPI", "node", "PPI", metric="micro-f1", inductive=True),
+    *_family("LRGBDataset", "node", "PascalVOC-SP COCO-SP", metric="f1", inductive=True),
+    *_family(
+        "GNNBenchmarkDataset", "node", "PATTERN CLUSTER", metric="accuracy-SBM", inductive=True
+    ),
     *map(_tu, _TU.split()),
     *_family("LRGBDataset", "graph", "Peptides-func", metric="ap"),
-    *_family("LRGBDataset", "graph", "Peptides-struct", metric="mae"),
-    Entry("ZINC", "graph", "ZINC", {"subset": True}, "mae"),
+    *_family("LRGBDataset", "graph", "Peptides-struct", metric="mae", regression=True),
+    Entry("ZINC", "graph", "ZINC", {"subset": True}, "mae", regression=True),
     Entry("ogbn-arxiv", "node", "OGB"),
-    *(Entry(f"ogbg-mol{name}", "graph", "OGB") for name in _MOLECULES.split()),
+    *(
+        Entry(f"ogbg-mol{name}", "graph", "OGB", regression=name in _PROPERTIES)
+        for name in _MOLECULES.split()
+    ),
 ]
 
 
@@ -116,7 +130,9 @@ def find(format: str, name: str, task: str = "node") -> Entry:
     raise InputError(f"Unknown dataset.name {name!r}. {suggest(name, [e.name for e in ENTRIES])}")
 
 
-def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
+def load(
+    entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM, first_release: bool = False
+) -> Corpus:
     """Reads a dataset from ``root``, where its class downloads it if need be."""
     if entry.name == "CSBM":
         corpus = from_pyg(csbm.sample())
@@ -134,17 +150,42 @@ def load(entry: Entry, root: str, cache: Cache, csbm: builtin.CSBM) -> Corpus:
             unfinished.touch()
             try:
                 ogb = entry.source == "OGB"
-                corpus = load_ogb(root, entry.name, redo) if ogb else _pyg(entry, root, redo)
+                corpus = (
+                    load_ogb(root, entry.name, redo)
+                    if ogb
+                    else _pyg(entry, root, redo, first_release)
+                )
                 unfinished.unlink()
             except (urllib.error.URLError, aiohttp.ClientError, FileNotFoundError) as error:
                 raise InputError(
                     f"{entry.name} is not in {root} and could not be downloaded ({error}). "
                     "Check dataset.name, dataset.dir and the network."
                 ) from error
-    return replace(corpus, name=entry.name, metric=entry.metric or corpus.metric)
+    corpus = replace(corpus, name=entry.name, metric=entry.metric or corpus.metric)
+    return corpus if first_release else _with_size_checked(corpus, entry, root)
 
 
-def _pyg(entry: Entry, root: str, redo: bool) -> Corpus:
+def _with_size_checked(corpus: Corpus, entry: Entry, root: str) -> Corpus:
+    """Files on somebody's branch may be replaced at any time, and so are held to their size."""
+    for unit, published, found in (
+        ("nodes", sizes.NODES.get(entry.name), corpus.num_nodes),
+        ("graphs", sizes.GRAPHS.get(entry.name), corpus.num_graphs),
+    ):
+        if published not in (None, found):
+            text = (
+                f"The published {entry.name} has {published:,} {unit}, but this copy has {found:,}."
+            )
+            if entry.source == "PublishedGraph":
+                raise InputError(
+                    f"{text} Delete its folder in {root}, or read it as your own file."
+                )
+            return replace(
+                corpus, notes=(f"{text} Its scores do not compare with published ones.",)
+            )
+    return corpus
+
+
+def _pyg(entry: Entry, root: str, redo: bool, first_release: bool) -> Corpus:
     source = PublishedGraph if entry.source == "PublishedGraph" else getattr(datasets, entry.source)
     signature, arguments = inspect.signature(source), dict(entry.arguments)
     if "name" in arguments and any(Path(root, entry.name, str(arguments["name"])).glob("raw/*")):
@@ -152,6 +193,8 @@ def _pyg(entry: Entry, root: str, redo: bool) -> Corpus:
     if "root" in signature.parameters:
         # Classes that hold several datasets make a folder for each.
         arguments["root"] = root if "name" in arguments else str(Path(root, entry.source))
+    if source is PublishedGraph:
+        arguments["first_release"] = first_release
     if redo and "force_reload" in signature.parameters:
         arguments["force_reload"] = True
     if source is datasets.TUDataset:
@@ -171,14 +214,14 @@ def _pyg(entry: Entry, root: str, redo: bool) -> Corpus:
         pieces = [{"train": True}, {"train": False}]
     try:
         with seeded(0):
-            corpora = [from_pyg(source(**arguments, **piece)) for piece in pieces]
+            corpora = [from_pyg(source(**arguments, **piece), first_release) for piece in pieces]
     except AssertionError as error:
         raise InputError(f"{entry.source} does not accept {entry.arguments}.") from error
     if len(corpora) == 1:
         return corpora[0]
     joined = join(corpora)
     by_node = torch.equal(joined.slices.get("y", joined.slices["edge_index"]), joined.slices["x"])
-    sizes = [corpus.num_nodes if by_node else corpus.num_graphs for corpus in corpora]
+    counts = [corpus.num_nodes if by_node else corpus.num_graphs for corpus in corpora]
     return replace(
-        joined, parts=parts_from_sizes(sizes if len(sizes) == 3 else [sizes[0], 0, sizes[1]])
+        joined, parts=parts_from_sizes(counts if len(counts) == 3 else [counts[0], 0, counts[1]])
     )

@@ -1,55 +1,103 @@
-"""What the columns of the user's tables mean: features, labels and splits."""
+"""The columns of a table that are features."""
 
-import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from graphgym_ext.data.corpus import PARTS, UNUSED
+from graphgym_ext.data.fitting import numbers_rows
+from graphgym_ext.data.names import column_name, is_id, is_label, natural
 from graphgym_ext.data.table import Table
+from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError
 
-MAX_CATEGORIES = 10_000
+MAX_CATEGORIES = 100_000
 
-_PART_NAMES = {"": UNUSED, "train": 0, "training": 0, "test": 2, "testing": 2}
-_PART_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), 1)
-_MISSING_MARKS = ("na", "n/a", "#n/a", "nan", "null", "?")
-_FEATURE_ADVICE = (
+_ADVICE = (
     "If the column is no feature, list it in dataset.ignore_columns; if it holds categories, in "
     "dataset.category_columns."
 )
+_NAMES = ("name", "title", "url", "email")
 
 
-def natural(text: str) -> list[str | int]:
-    """Sorts f2 before f10."""
-    pieces = re.split(r"([0-9]{1,18})", text)
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+@dataclass
+class Features:
+    """``[rows, columns]`` values, NaN where missing. A category is its place among its names."""
 
-
-def label_columns(table: Table) -> list[str]:
-    return sorted((c for c in table.cells if re.fullmatch(r"label([\W_\d].*)?", c)), key=natural)
+    values: Tensor
+    names: list[str]
+    categories: dict[int, list[str]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # Why each column is no feature.
 
 
 def read_features(
-    table: Table, reserved: Collection[str], categories: Collection[str], like: list[str] | None
-) -> tuple[Tensor, list[str]]:
-    """Returns the other columns and their names, ordered by name so that any order will do.
+    table: Table, reserved: Collection[str], reading: Reading, like: list[str] | None
+) -> Features:
+    """Returns the other columns, ordered by name so that any order will do. ``like`` fixes them."""
+    categories = set(map(column_name, reading.category_columns))
+    if reading.first_release:
+        return _as_first_release(table, reserved, categories, like)
+    skipped, names = {}, like
+    if names is None:
+        wanted = categories | set(map(column_name, reading.feature_columns))
+        free = [c for c in sorted(table.cells, key=natural) if c in wanted or c not in reserved]
+        skipped = {c: why for c in free if c not in wanted and (why := why_no_feature(table, c))}
+        names = [column for column in free if column not in skipped]
+    values, found = np.empty((len(names), len(table)), dtype=np.float32), {}
+    for place, column in enumerate(names):
+        if column not in table:
+            raise InputError(f"{table.path} has no column {column!r}, which the model reads.")
+        if column in categories:
+            values[place], kinds = pd.factorize(table.keys(column), sort=True)
+            if len(kinds) > MAX_CATEGORIES:
+                raise InputError(
+                    f"{table.path}: {column} has {len(kinds):,} categories. The limit is "
+                    f"{MAX_CATEGORIES:,}."
+                )
+            found[place] = kinds.tolist()
+        else:
+            values[place] = table.numbers(column, _ADVICE, table.gaps(column))
+    return Features(torch.from_numpy(values).T.contiguous(), names, found, skipped)
 
-    A column of categories becomes one ``column=value`` each. ``like`` fixes the names.
-    """
+
+def why_no_feature(table: Table, column: str) -> str | None:
+    """Tells what a column is, if it can only name a row or give its label away."""
+    if is_label(column):
+        return "another label"
+    if is_id(column):
+        return "an id"
+    values = table.cells[column][~table.gaps(column)]
+    if len(values) == 0:
+        return "empty"
+    if pd.api.types.is_numeric_dtype(values):
+        whole = len(values) == len(table) and numbers_rows(values.to_numpy(np.float64))
+        return "row numbers" if whole else None
+    text = table.text(column)[values.index]
+    # A number with a unit, or a date, is not a name. Those are refused later.
+    if text.str.match(r"(?i)\W{0,3}\d|(true|false)$").all():
+        return None
+    distinct = text.nunique()
+    if distinct == 1 and len(text) == len(table) > 1:
+        return "one value"
+    numbers = pd.to_numeric(text.head(1000), errors="coerce").notna().mean()
+    unique = len(text) >= 10 and distinct > 0.9 * len(text) and numbers < 0.5
+    return "names" if unique or column in _NAMES else None
+
+
+def _as_first_release(
+    table: Table, reserved: Collection[str], categories: set[str], like: list[str] | None
+) -> Features:
+    """Takes every other column, with each category as a column named ``column=value``."""
     found: dict[str, np.ndarray] = {}
     for column in sorted(table.cells, key=natural):
         if column in categories:
             codes, values = pd.factorize(table.keys(column), sort=True)
-            if len(values) > MAX_CATEGORIES:
-                raise InputError(f"{table.path}: {column} has over {MAX_CATEGORIES:,} categories.")
             found |= {f"{column}={value}": codes == code for code, value in enumerate(values)}
         elif column not in reserved and (like is None or column in like):
-            found[column] = table.numbers(column, _FEATURE_ADVICE).astype(np.float32)
+            found[column] = table.numbers(column, _ADVICE).astype(np.float32)
     names = list(found) if like is None else like
     x = np.zeros((len(names), len(table)), dtype=np.float32)
     for place, name in enumerate(names):
@@ -57,84 +105,4 @@ def read_features(
             x[place] = found[name]
         elif (column := name.split("=")[0]) not in categories or column not in table:
             raise InputError(f"{table.path} has no column {column!r}, which the model reads.")
-    return torch.from_numpy(x).T.contiguous(), names
-
-
-@dataclass(frozen=True)
-class Labels:
-    """``y``, the name of each class or column, and the ``Corpus.parts`` of a ``split`` column."""
-
-    y: Tensor
-    names: list[str]
-    parts: Tensor | None
-
-
-def read_labels(table: Table, regression: bool, missing: str) -> Labels:
-    """Reads ``label``, or several ``label_<name>``. ``missing`` is ``dataset.missing_label``."""
-    columns = label_columns(table)
-    if "label" in columns and len(columns) > 1:
-        raise InputError(
-            f"{table.path} has both 'label' and {columns[1]!r}. List the one that is not to be "
-            "predicted in dataset.ignore_columns."
-        )
-    if regression or columns != ["label"]:
-        values = []
-        for column in columns:
-            text = table.text(column)
-            skip = text.isin(["", missing]) | text.str.lower().isin(_MISSING_MARKS)
-            values.append(table.numbers(column, skip=skip))
-            if not regression:
-                table.refuse(~(np.isin(values[-1], (0, 1)) | skip), column, "is not 0, 1 or empty.")
-        y = torch.from_numpy(np.stack(values, axis=1))
-        known = ~y.isnan().all(1)
-        names = [re.sub(r"^label[\W_]+(?=.)", "", column) for column in columns]
-        if len(columns) == 1 and not regression:
-            names = ["0", "1"]
-    else:
-        y, names = _classes(table, missing)
-        known = y >= 0
-    if not known.any():
-        raise InputError(f"{table.path}: no row has a label.")
-    return Labels(y, names, _parts(table, known) if "split" in table else None)
-
-
-def _classes(table: Table, missing: str) -> tuple[Tensor, list[str]]:
-    keys = table.keys("label")
-    marked = keys.str.lower().isin(_MISSING_MARKS)
-    numbers = pd.to_numeric(keys.str.replace(",", ".").mask(marked), errors="coerce").astype(float)
-    numeric = (numbers.notna() | marked | keys.isin(["", missing])).all()
-    if missing != "auto":
-        keys = keys.mask(keys == missing, "")
-    elif numeric:
-        keys = keys.mask(marked, "")
-        marked = (numbers == -1) & (numbers.min() == -1) & (numbers == 0).any()
-    if missing == "auto":
-        cause = "may be a class or a missing label. Set dataset.missing_label to it, or to empty."
-        table.refuse(marked, "label", cause)
-    if numeric:
-        cause = "is not a class. To predict numbers, set dataset.task_type to regression."
-        table.refuse((numbers % 1 > 0) & (keys != ""), "label", cause)
-
-    first = pd.DataFrame({"key": keys, "name": table.text("label"), "number": numbers})
-    first = first[keys != ""].drop_duplicates("key")
-    loose = first.key.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    twin = loose.duplicated() & (first.key.str.len() > 2)
-    cause = "differs from an earlier class only as a slip would. Spell both alike, or rename one."
-    table.refuse(keys.isin(first.key[twin]), "label", cause)
-    first = first.sort_values("number" if numeric else "key")
-    return torch.tensor(pd.Index(first.key).get_indexer(keys)), first.name.tolist()
-
-
-def _parts(table: Table, known: Tensor) -> Tensor:
-    codes = table.text("split").str.lower().map(_PART_NAMES)
-    table.refuse(codes.isna(), "split", "is not train, val, test or empty.")
-    parts = torch.tensor(codes.to_numpy(np.int8))
-    for code, name in enumerate(PARTS):
-        if not (known & (parts == code)).any():
-            rows = table.cells.index
-            raise InputError(
-                f"{table.path}, rows {rows[0]} to {rows[-1]}: the {name} split is empty, as no "
-                f"labelled row has split {name!r}. Mark some, or list 'split' in "
-                "dataset.ignore_columns to have splits drawn."
-            )
-    return parts[None]
+    return Features(torch.from_numpy(x).T.contiguous(), names)

@@ -21,13 +21,13 @@ from graphgym_ext.errors import InputError, require
 _FAMILIES = {"ogbn": "Node", "ogbg": "Graph", "ogbl": "Link"}
 
 
-def import_ogb(module: str = "ogb") -> ModuleType:
+def import_ogb(module: str = "ogb", extra: str = "ogb") -> ModuleType:
     """Imports a module of ogb, which would otherwise ask the network for its newest version."""
     if "ogb" in sys.modules or "outdated" in sys.modules:
-        return require(module, "ogb")
+        return require(module, extra)
     sys.modules["outdated"] = None  # type: ignore[assignment]
     try:
-        return require(module, "ogb")
+        return require(module, extra)
     finally:
         del sys.modules["outdated"]
 
@@ -69,7 +69,7 @@ def _with_links(corpus: Corpus, train: dict, held_out: list[dict]) -> Corpus:
     if any("edge_neg" not in part for part in held_out):
         raise InputError("Only OGB link datasets that list their negative pairs are supported.")
     edges = train["edge"].T
-    others = sample_non_edges(corpus, corpus.batch[edges[0]], np.random.RandomState(0))
+    others = sample_non_edges(corpus, edges, np.random.RandomState(0))
     signed = [(edges, others), *((part["edge"].T, part["edge_neg"].T) for part in held_out)]
     labels = [torch.cat([torch.ones(a.size(1)), torch.zeros(b.size(1))]) for a, b in signed]
     return with_pairs(corpus, [torch.cat(pair, dim=1) for pair in signed], labels)

@@ -59,13 +59,12 @@ def _filtered(path: Path) -> Data:
 
 
 _PLATONOV = "yandex-research/heterophilous-graphs/raw/main/data"
+# The first release took this larger graph for the paper's.
+_OTHER_ARXIV = "XiaoxinHe/tape_arxiv_2023/raw/main/dataset/arxiv_2023/geometric_data_processed.pt"
 _SOURCES: dict[str, tuple[str, Callable[[Path], Data]]] = {
     "ACM": ("zhumeiqiBUPT/AM-GCN/raw/master/data/acm.zip", _acm),
     "MNIST": ("AllminerLab/Code-for-UIMC-master/raw/main/data/MNIST.mat", _mnist),
-    "Arxiv2023": (
-        "XiaoxinHe/tape_arxiv_2023/raw/main/dataset/arxiv_2023/geometric_data_processed.pt",
-        _arxiv_2023,
-    ),
+    "Arxiv2023": ("XiaoxinHe/TAPE/raw/main/dataset/arxiv_2023/graph.pt", _arxiv_2023),
     "chameleon_filtered": (f"{_PLATONOV}/chameleon_filtered.npz", _filtered),
     "squirrel_filtered": (f"{_PLATONOV}/squirrel_filtered.npz", _filtered),
 }
@@ -74,8 +73,14 @@ _SOURCES: dict[str, tuple[str, Callable[[Path], Data]]] = {
 class PublishedGraph(InMemoryDataset):
     """One of the graphs above, kept in ``<root>/<name>`` as PyG keeps its own."""
 
-    def __init__(self, root: str, name: str, force_reload: bool = False) -> None:
+    def __init__(
+        self, root: str, name: str, force_reload: bool = False, first_release: bool = False
+    ) -> None:
         self.address, self.read = _SOURCES[name]
+        self.file = "graph.pt"
+        if name == "Arxiv2023":
+            self.address = _OTHER_ARXIV if first_release else self.address
+            self.file = self.file if first_release else "tape.pt"
         super().__init__(str(Path(root, name)), force_reload=force_reload)
         self.load(self.processed_paths[0])
 
@@ -85,7 +90,7 @@ class PublishedGraph(InMemoryDataset):
 
     @property
     def processed_file_names(self) -> str:
-        return "graph.pt"
+        return self.file
 
     def download(self) -> None:
         download_url(f"https://github.com/{self.address}", self.raw_dir)

@@ -1,5 +1,7 @@
 """Reading a corpus as a task: what is predicted, in what form, and by which metric."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,24 +11,29 @@ from torch import Tensor
 from graphgym_ext import metrics
 from graphgym_ext.data.cache import digest
 from graphgym_ext.data.convert import degree_features
-from graphgym_ext.data.corpus import Corpus
-from graphgym_ext.errors import InputError
+from graphgym_ext.data.corpus import UNUSED, Corpus
+from graphgym_ext.data.text import Reading
+from graphgym_ext.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
 
 
-def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
+def as_task(corpus: Corpus, task: str, task_type: str, reading: Reading | None = None) -> Corpus:
     """Checks a freshly loaded corpus and brings it to the form that ``Corpus`` documents."""
-    corpus = _with_features(corpus)
+    reading = reading or Reading()
+    corpus = _with_features(_with_named(corpus, reading))
     corpus = _as_links(corpus, task) if task in ("link_pred", "edge") else _labelled(corpus, task)
     key = "edge_label" if corpus.task == "link_pred" else "y"
     if key in corpus.data:
         if corpus.parts is not None and corpus.parts.size(1) != len(corpus.data[key]):
             raise InputError("The dataset's own splits do not have one entry for each label.")
-        y, kind, names = _encode(corpus.data[key], task_type, corpus.class_names)
-        official = (
-            corpus.metric if (corpus.metric in metrics.ERRORS) == (kind == "regression") else ""
-        )
+        y, names = corpus.data[key], corpus.class_names
+        if corpus.own and not names and task_type != "regression":
+            y, names = _signed_classes(y, corpus.parts, reading.missing_label)
+        y, kind, names = _encode(y, task_type, names)
+        if corpus.own and kind == "multiclass":
+            refuse_names("The labels have", len(names), int((y >= 0).sum()))
+        official = corpus.metric if corpus.metric in metrics.of_kind(kind) else ""
         default = (
             "auc" if corpus.task == "link_pred" and kind == "binary" else metrics.DEFAULT[kind]
         )
@@ -36,13 +43,16 @@ def as_task(corpus: Corpus, task: str, task_type: str) -> Corpus:
         raise InputError(f"Link prediction is a two-class task, not {task_type}.")
     tensors = [value for key in sorted(corpus.slices) for value in (key, corpus.data[key])]
     labels = (corpus.slices["x"], corpus.parts, corpus.class_names, corpus.ids)
-    return replace(corpus, fingerprint=digest(*tensors, *labels))
+    more = (corpus.times, corpus.groups, corpus.edge_parts, any(corpus.categories.values()) or None)
+    more = (*more, corpus.categories) if any(value is not None for value in more) else ()  # type: ignore[assignment]
+    return replace(corpus, fingerprint=digest(*tensors, *labels, *more))
 
 
-def as_unlabelled(corpus: Corpus, schema: dict[str, Any]) -> Corpus:
+def as_unlabelled(corpus: Corpus, schema: dict[str, Any], reading: Reading) -> Corpus:
     """Brings new data to the form of the corpus that has this ``schema``, with no labels."""
     width = schema["dim_in"] if schema["degree_features"] else None
-    corpus = _with_features(corpus.with_values(y=None), width)
+    weights = replace(reading, named=(("weight", reading.column("weight")),))
+    corpus = _with_features(_with_named(corpus.with_values(y=None), weights), width)
     keys = ("task", "kind", "metric", "class_names")
     corpus = replace(corpus, parts=None, **{key: schema[key] for key in keys})
     count = corpus.num_graphs if corpus.task == "graph" else corpus.num_nodes
@@ -52,6 +62,74 @@ def as_unlabelled(corpus: Corpus, schema: dict[str, Any]) -> Corpus:
     if corpus.task == "graph":
         corpus.slices["y"] = torch.arange(count + 1)
     return corpus
+
+
+def refuse_names(subject: str, classes: int, items: int) -> None:
+    if classes > max(20, items // 2):
+        raise InputError(
+            f"{subject} {classes:,} values for {items:,} items, so they are names or numbers, not "
+            "classes. Name the column to predict in dataset.label_columns, or set "
+            "dataset.task_type to regression."
+        )
+
+
+def is_text(class_names: list[str]) -> bool:
+    """Tells whether two classes are words, of which neither is the positive one by its name."""
+    words = {name.lower() for name in class_names}
+    return words != {"false", "true"} and not all(re.fullmatch(r"[-+\d.,]+", w) for w in words)
+
+
+def with_classes_swapped(corpus: Corpus) -> Corpus:
+    y, names = corpus.data.y, corpus.class_names or []
+    return replace(corpus.with_values(y=(1 - y).where(y >= 0, y)), class_names=names[::-1])
+
+
+def _with_named(corpus: Corpus, reading: Reading) -> Corpus:
+    """Takes the attributes that the config names as weights, times and groups, as a table's are."""
+    if "x" in corpus.columns:
+        return corpus
+    for role in ("weight", "time", "group"):
+        if (name := reading.column(role)) in ("", "none", "scaffold"):
+            continue
+        key = name if name in corpus.data else name.lower()
+        if key not in corpus.data:
+            raise InputError(f"dataset.{role}_column is {name!r}. {suggest(name, corpus.slices)}")
+        value, corpus = corpus.data[key].flatten(), corpus.with_values(**{key: None})
+        if role == "weight":
+            corpus = corpus.with_values(edge_index=corpus.data.edge_index, edge_weight=value)
+        elif role == "time":
+            corpus = replace(corpus, times=value.double())
+        else:
+            corpus = replace(corpus, groups=value.unique(return_inverse=True)[1], grouped_by=name)
+    return corpus
+
+
+def _signed_classes(
+    y: Tensor, parts: Tensor | None, missing: str
+) -> tuple[Tensor, list[str] | None]:
+    """Tells negative classes from marks of a missing label, or refuses where it cannot."""
+    y = y.reshape(len(y), -1).double()
+    if missing not in ("auto", ""):
+        with suppress(ValueError):
+            y = y.masked_fill(y == float(missing), torch.nan)
+    values = y[~y.isnan()].unique()
+    if y.size(1) > 1:
+        return (y.clamp(min=0) if values.tolist() == [-1, 1] else y), None
+    negative = values[values < 0].tolist()
+    if not negative or (values != values.round()).any():
+        return y, None
+    if missing == "auto" and len(negative) == 1 and (values == 0).any():
+        split_off = parts is not None and (parts[:, y[:, 0] < 0] == UNUSED).all()
+        if split_off or (negative == [-1] and values.max() > 1):
+            return y.masked_fill(y < 0, torch.nan), None
+        raise InputError(
+            f"The label {negative[0]:.0f} may be a class or a missing label. Set "
+            "dataset.missing_label to it, or to empty."
+        )
+    if missing == "auto" and negative == [-1] and len(values) > 2:
+        return y.masked_fill(y < 0, torch.nan), None
+    codes = torch.searchsorted(values, y).double().masked_fill(y.isnan(), torch.nan)
+    return codes, [f"{value:.0f}" for value in values.tolist()]
 
 
 def _with_features(corpus: Corpus, width: int | None = None) -> Corpus:
@@ -68,15 +146,19 @@ def _with_features(corpus: Corpus, width: int | None = None) -> Corpus:
         ("x", "node", corpus.num_nodes),
         ("edge_attr", "edge", data.edge_index.size(1)),
     ):
-        if key not in corpus.data:
+        if key not in corpus.data or (key == "x" and corpus.degree_features):
             continue
         value = corpus.data[key]
         if len(value) != count:
             raise InputError(f"{key} has {len(value)} rows, for {count} {item}s.")
         value = value[:, None] if value.dim() == 1 else value.flatten(1)
         value = value.float() if value.is_floating_point() else value.long()
-        if not value.sum().isfinite() and not value.isfinite().all():
-            row, column = (~value.isfinite()).nonzero()[0].tolist()
+        # Gaps in the user's data are filled later, from each split's training part.
+        if (
+            not value.sum().isfinite()
+            and (wrong := value.isinf() if corpus.own else ~value.isfinite()).any()
+        ):
+            row, column = wrong.nonzero()[0].tolist()
             raise InputError(f"Feature {column} of {item} {row} is {value[row, column].item()}.")
         corpus = corpus.with_values(**{key: value.contiguous()})
     return corpus

@@ -9,6 +9,7 @@ from torch_geometric.nn.inits import uniform
 
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.nn.hop_fusion import HopFusion
+from graphgym_ext.ops.edges import carry_over
 from graphgym_ext.ops.sparse import SparseMatrix, adjacency
 
 TOPOLOGIES = ("dual", "original", "rewired")
@@ -99,10 +100,14 @@ class LEDF(Module):
     ) -> Tensor:
         return self.fuse(self.propagate(logits, edge_index, edge_index_rewired), logits)
 
-    def normalize(self, edge_index: Tensor, logits: Tensor) -> SparseMatrix:
+    def normalize(
+        self, edge_index: Tensor, logits: Tensor, edge_weight: Tensor | None = None
+    ) -> SparseMatrix:
         r"""Returns :math:`\mathbf{\hat{A}}` for the nodes, and at the precision, of ``logits``."""
-        edge_index = _both_ways(edge_index, len(logits)) if self.symmetric else edge_index.flip(0)
-        return adjacency(edge_index, len(logits), "gcn", logits.dtype)
+        edges = _both_ways(edge_index, len(logits)) if self.symmetric else edge_index.flip(0)
+        if self.symmetric and edge_weight is not None:
+            edge_weight = carry_over(edge_weight, edge_index, edges, len(logits), 1)
+        return adjacency(edges, len(logits), "gcn", logits.dtype, edge_weight)
 
     def propagate(
         self, logits: Tensor, edge_index: Graph | None, edge_index_rewired: Graph | None = None

@@ -23,12 +23,19 @@ def convolve(conv: Any, x: Tensor, graph: SparseMatrix) -> Tensor:
 
 
 def attention_graph(
-    edge_index: Tensor, num_nodes: int, heads: int, dtype: torch.dtype | None = None
+    edge_index: Tensor,
+    num_nodes: int,
+    heads: int,
+    dtype: torch.dtype | None = None,
+    weight: Tensor | None = None,
 ) -> SparseMatrix:
-    """Returns the graph with one self-loop a node, as a row and column for each node and head."""
+    """Returns the graph with one self-loop a node, as a row and column for each node and head.
+
+    An edge's weight multiplies its attention before that is normalised.
+    """
     edges = edge_index.unsqueeze(2) * heads + torch.arange(heads, device=edge_index.device)
-    graph = adjacency(edges.flatten(1), num_nodes * heads, "gcn", dtype)
-    return graph.with_values(graph.value.sign())
+    weight = None if weight is None else weight.unsqueeze(1).expand(-1, heads).flatten()
+    return adjacency(edges.flatten(1), num_nodes * heads, "loops", dtype, weight)
 
 
 def attend(conv: Any, x: Tensor, graph: SparseMatrix, dropout: Callable | None = None) -> Tensor:

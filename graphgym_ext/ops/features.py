@@ -1,12 +1,13 @@
 """Node features that stay sparse through dropout and linear layers, in unmodified models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from graphgym_ext.errors import InputError
 from graphgym_ext.ops.convolution import plus
 from graphgym_ext.ops.private import tree_map_only
 from graphgym_ext.ops.sparse import SparseMatrix
@@ -15,6 +16,9 @@ from graphgym_ext.ops.sparse import SparseMatrix
 MAX_DENSITY = 0.2
 MIN_WIDTH = 64
 _COLUMNS_AN_ENTRY = 16  # For a matrix that is built anew for each batch.
+
+# Cells of a matrix: the most that are kept dense by choice, and the most that are made so.
+PACK_ABOVE, MAX_DENSE = 2**24, 2**29
 
 _PRODUCTS = {torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__}
 _METADATA = {
@@ -32,10 +36,13 @@ class SparseFeatures(Tensor):
     matrix: SparseMatrix
     original: Tensor
     edited: bool
+    rows: tuple[Tensor, Tensor] | None = None  # The ``[N, k]`` columns and values, if packed.
 
     @staticmethod
     def if_faster(x: Tensor, device: torch.device | None = None) -> Tensor:
         """Returns ``x`` on the device, wrapped if it is wide and mostly zero."""
+        if rows := packed_rows(x):
+            return pack(rows[0].to(device), rows[1].to(device), x.size(1), always=True)
         if not _is_wide(x) or int(x.count_nonzero()) > MAX_DENSITY * x.numel():
             return x.to(device)
         row, col = x.nonzero(as_tuple=True)
@@ -56,6 +63,13 @@ class SparseFeatures(Tensor):
         if not self.edited:
             return self.original
         matrix = self.matrix
+        if (cells := self.original.numel()) > MAX_DENSE and not any(self.original.stride()):
+            raise InputError(
+                f"A step of this design needs the features as a dense {matrix.shape[0]:,} x "
+                f"{matrix.shape[1]:,} matrix of {cells * 4 / 2**30:.1f} GiB. The limit is "
+                f"{MAX_DENSE * 4 >> 30} GiB. Merge rare categories, or list their column in "
+                "dataset.ignore_columns."
+            )
         position = matrix.row * matrix.shape[1] + matrix.col
         flat = matrix.value.new_zeros(self.original.numel()).scatter(0, position, matrix.value)
         return flat.view(matrix.shape)
@@ -78,6 +92,33 @@ class SparseFeatures(Tensor):
                 return x.map_entries(lambda value: F.dropout(value, *rest, **kwargs))
         args, kwargs = tree_map_only(cls, cls.dense, (args, kwargs))
         return func(*args, **kwargs)
+
+
+def pack(col: Tensor, value: Tensor, width: int, always: bool = False) -> Tensor:
+    """Returns the matrix with ``[N, k]`` entries in these columns. A large one stays sparse."""
+    if not always and (len(col) * width <= PACK_ABOVE or col.size(1) > MAX_DENSITY * width):
+        return value.new_zeros(len(col), width).scatter_(1, col, value)
+    features = SparseFeatures.of(SparseMatrix.from_rows(col, value, width))
+    features.rows = col, value
+    return features
+
+
+def packed_rows(x: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Returns the columns and values of a matrix that :func:`pack` has left sparse."""
+    return x.rows if isinstance(x, SparseFeatures) else None
+
+
+def take_rows(x: Tensor, index: Tensor | slice) -> Tensor:
+    rows = packed_rows(x)
+    return pack(rows[0][index], rows[1][index], x.size(1)) if rows else x[index]
+
+
+def dense_blocks(x: Tensor) -> Iterable[Tensor]:
+    """Returns a tensor as it is or, if it is packed, as dense blocks of rows."""
+    if not packed_rows(x):
+        return [x]
+    step = max(1, PACK_ABOVE // 4 // x.size(1))
+    return (take_rows(x, slice(at, at + step)) for at in range(0, len(x), step))
 
 
 def row_entries(x: Tensor) -> tuple[Tensor, Tensor] | None:

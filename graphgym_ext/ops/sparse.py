@@ -14,7 +14,7 @@ from torch import Tensor
 
 from graphgym_ext.ops import private
 
-Norm = Literal["sum", "mean", "gcn", "gcn_out"]
+Norm = Literal["sum", "mean", "gcn", "gcn_out", "loops"]
 
 
 class Layout(NamedTuple):
@@ -87,31 +87,37 @@ class SparseMatrix:
 
 
 def adjacency(
-    edge_index: Tensor, num_nodes: int, norm: Norm = "sum", dtype: torch.dtype | None = None
+    edge_index: Tensor,
+    num_nodes: int,
+    norm: Norm = "sum",
+    dtype: torch.dtype | None = None,
+    weight: Tensor | None = None,
 ) -> SparseMatrix:
-    """Returns the matrix that gathers each node's incoming messages.
+    """Returns the matrix that gathers each node's incoming messages, each by its edge's weight.
 
-    ``sum`` and ``mean`` aggregate the edges as given. ``gcn`` is
-    :math:`D^{-1/2} (A + I) D^{-1/2}` with one self-loop a node: loops already there stay as
-    entries of value zero, so that no shape depends on the data. ``D`` counts incoming edges, or
-    outgoing ones under ``gcn_out``, as GraphGym's general layer does.
+    ``sum`` and ``mean`` aggregate the edges as given. ``loops`` is :math:`A + I` with one self-loop
+    a node: loops already there give it their weight, and stay as entries of value zero, so that no
+    shape depends on the data. ``gcn`` is :math:`D^{-1/2} (A + I) D^{-1/2}`. ``D`` counts incoming
+    edges, or outgoing ones under ``gcn_out``, as GraphGym's general layer does.
     """
     col, row = edge_index[0], edge_index[1]
     dtype = torch.promote_types(dtype or torch.get_default_dtype(), torch.float32)
-    symmetric = norm in ("gcn", "gcn_out")
-    if symmetric:
-        nodes = torch.arange(num_nodes, device=row.device)
-        value = torch.cat([row != col, torch.ones_like(nodes, dtype=torch.bool)]).to(dtype)
+    value = torch.ones_like(row, dtype=dtype) if weight is None else weight.to(dtype)
+    if norm not in ("sum", "mean"):
+        nodes, between = torch.arange(num_nodes, device=row.device), value * (row != col)
+        loops = torch.ones_like(nodes, dtype=dtype)
+        if weight is not None:
+            own = value.new_zeros(num_nodes).scatter_add(0, row, value - between)
+            loops = own.where(own > 0, loops)
+        value = torch.cat([between, loops])
         row, col = torch.cat([row, nodes]), torch.cat([col, nodes])
-    else:
-        value = torch.ones_like(row, dtype=dtype)
-    if norm != "sum":
+    if norm not in ("sum", "loops"):
         degree = value.new_zeros(num_nodes).scatter_add(0, col if norm == "gcn_out" else row, value)
-        if symmetric:
+        if norm == "mean":
+            value = value / (degree if weight is None else degree.clamp_min(1e-30)).gather(0, row)
+        else:
             scale = degree.rsqrt()
             value = scale.gather(0, row) * value * scale.gather(0, col)
-        else:
-            value = value / degree.gather(0, row)
     return SparseMatrix.from_coo(row, col, value, (num_nodes, num_nodes))
 
 

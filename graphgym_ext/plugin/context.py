@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from graphgym_ext.errors import InputError
 from graphgym_ext.ops.sparse import Norm, SparseMatrix, adjacency
 from graphgym_ext.train.forward import Channel
 
@@ -29,12 +30,25 @@ def cached(batch: Data, key: Hashable, build: Callable[[], T]) -> T:
     return value
 
 
+def edge_weight(batch: Data) -> Tensor | None:
+    """Returns the weights by which edges carry messages, if the config uses the data's."""
+    weight = getattr(batch, "message_weight", None)
+    if weight is not None and len(weight) != batch.edge_index.size(1):
+        raise InputError(
+            "A layer has changed the edges but not batch.message_weight. Change both, or set "
+            "dataset.weight_column to none."
+        )
+    return weight
+
+
 def operator(batch: Data, norm: Norm) -> SparseMatrix:
-    """Returns the batch's adjacency matrix, normalised as asked."""
+    """Returns the batch's weighted adjacency matrix, normalised as asked."""
     x = batch.x
     dtype = x.dtype if x.is_floating_point() else None
     return cached(
-        batch, ("adjacency", norm, dtype), lambda: adjacency(batch.edge_index, len(x), norm, dtype)
+        batch,
+        ("adjacency", norm, dtype),
+        lambda: adjacency(batch.edge_index, len(x), norm, dtype, edge_weight(batch)),
     )
 
 

@@ -145,11 +145,12 @@ def to_csv(rows: Sequence[Row]) -> bytes:
     header = list(dict.fromkeys(key for row in rows for key in row))
     lines: list[list] = [header, *([row.get(key) for key in header] for row in rows)]
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, line) for line in lines)
+    csv.writer(text).writerows(map(as_text, line) for line in lines)
     return text.getvalue().encode()
 
 
-def _cell(value: object) -> object:
+def as_text(value: object) -> object:
+    """Marks text that a spreadsheet would run as a formula."""
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
         return value if _NEGATIVE.fullmatch(value) else f"'{value}"
     return None if value != value else value

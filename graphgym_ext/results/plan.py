@@ -43,7 +43,8 @@ class Plan:
 
     ``keys`` gives the config key that each alias stands for. ``code`` holds the user's source
     files, which are stored beside the plan, and ``modules`` names the plugins among them.
-    ``given`` names the components and datasets that were Python objects.
+    ``given`` names the components and datasets that were Python objects. ``understood`` holds
+    the lines that describe each dataset.
     """
 
     designs: list[Design]
@@ -54,6 +55,7 @@ class Plan:
     modules: list[str] = field(default_factory=list)
     given: list[str] = field(default_factory=list)
     code: dict[str, bytes] = field(default_factory=dict)
+    understood: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         taken = {AGG, SUPERSEDED, SCRATCH, "", ".", ".."}
@@ -100,6 +102,7 @@ class Plan:
                 "modules": self.modules,
                 "given": self.given,
                 "code": sorted(self.code),
+                "understood": self.understood,
                 "base": base,
                 "designs": designs,
             }
@@ -124,7 +127,7 @@ class Plan:
             raise DamagedPlanError(
                 f"{path} is damaged. Run the same command again: finished runs are kept."
             ) from error
-        names = ("single", "plugins", "keys", "command", "modules", "given")
+        names = ("single", "plugins", "keys", "command", "modules", "given", "understood")
         code = dict.fromkeys(content.get("code", ()), b"")  # The files themselves are not read.
         return cls(designs, **{name: content[name] for name in names if name in content}, code=code)
 

@@ -3,17 +3,19 @@
 from collections import defaultdict
 from typing import Any
 
+from graphgym_ext.data.sizes import NODES
 from graphgym_ext.results.layout import Row
 from graphgym_ext.results.read import StoredDesign
 from graphgym_ext.results.record import RunRecord
 
 _PROBLEM_KEYS = ("name", "task", "task_type", "split_mode", "split")
-# The catalogue's graphs on which a few-label split leaves many nodes unused.
-_NODES = {
-    **{"Cora": 2708, "CiteSeer": 3327, "PubMed": 19717, "ACM": 3025, "CS": 18333},
-    **{"Physics": 34493, "Computers": 13752, "Photo": 7650, "BlogCatalog": 5196, "Actor": 7600},
-    **{"Texas": 183, "Wisconsin": 251, "Cornell": 183, "Chameleon": 2277, "Squirrel": 5201},
-    **{"Chameleon_filtered": 890, "Squirrel_filtered": 2223, "Minesweeper": 10000, "Digits": 1797},
+# These change what is predicted or who is tested. Runs of format 1 lack them.
+_LATER_KEYS: Row = {
+    "label_columns": [],
+    "positive_class": "",
+    "time_column": "",
+    "group_column": "",
+    "redraw_split": False,
 }
 
 
@@ -35,7 +37,9 @@ def problem_names(designs: list[StoredDesign]) -> list[str]:
 def _problem(stored: StoredDesign) -> Row:
     config = stored.design.config
     dataset = config.get("dataset", {})
-    problem = {key: dataset.get(key) for key in _PROBLEM_KEYS}
+    problem = {
+        key: dataset.get(key, _LATER_KEYS.get(key)) for key in (*_PROBLEM_KEYS, *_LATER_KEYS)
+    }
     problem["metric"] = config.get("metric_best")
     if str(dataset.get("name")).lower() == "csbm":
         problem |= config.get("csbm", {})
@@ -65,7 +69,7 @@ def labelled_items(record: RunRecord) -> int | None:
         return record.items
     used, dataset = sum(record.split_sizes), record.config.get("dataset", {})
     if dataset.get("split_mode") in ("per-class", "ledf"):
-        known = _NODES | {"CSBM": record.config.get("csbm", {}).get("nodes", 0)}
+        known = NODES | {"CSBM": record.config.get("csbm", {}).get("nodes", 0)}
         return max(used, known.get(record.dataset, 0))
     if record.split_scheme == "resampled" and dataset.get("split"):
         return max(used, round(used / sum(dataset["split"])))

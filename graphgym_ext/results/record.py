@@ -38,6 +38,7 @@ class RunRecord:
     items: int | None = None  # How many could have been tested.
     constant: float | None = None  # What a constant predictor scores in place of ``test``.
     item_se: float | None = None  # The standard error of that score over its items.
+    code: str | None = None  # A hash of the user's code that it ran.
 
 
 @dataclass

@@ -11,12 +11,13 @@ from torch_geometric.graphgym.config import cfg
 
 from graphgym_ext.config import schema
 from graphgym_ext.config.tree import Config, live
-from graphgym_ext.data.cache import remember
+from graphgym_ext.data.cache import digest, remember
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.fitting import Fit
 from graphgym_ext.data.splits import Split
 from graphgym_ext.results.layout import flatten
 from graphgym_ext.runner import models, optimizers
-from graphgym_ext.runner.loader import data_key, load_data
+from graphgym_ext.runner.loader import load_data
 from graphgym_ext.runner.objective import check_split, higher_is_better, objective
 from graphgym_ext.train import engine
 from graphgym_ext.train.loop import Cohort
@@ -33,7 +34,7 @@ _PER_RUN = frozenset(
     """.split()  # noqa: SIM905
 )
 
-_on_device: dict[tuple[str, str, torch.device], engine.DeviceData] = {}
+_on_device: dict[tuple[str, torch.device], engine.DeviceData] = {}
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,16 @@ def cohort_key(config: Config) -> str:
     return json.dumps(shared, sort_keys=True, default=str)
 
 
-def device_data(config: Config, corpus: Corpus, device: torch.device) -> engine.DeviceData:
-    """Returns the config's corpus on the device, where it stays for the next runs."""
-    key = (data_key(config), corpus.fingerprint, device)
-    return remember(_on_device, 2, key, lambda: engine.to_device(corpus, device))
+def feed_key(corpus: Corpus, split: Split) -> str:
+    """Returns a key that is equal for runs that can share their inputs and their objective."""
+    fit = corpus.fit or Fit()
+    apart = [*split.graphs.values(), split.train, split.val] if split.graphs else []
+    return digest(corpus.view, fit.targets, fit.class_counts, len(split.test) > 0, *apart)
+
+
+def device_data(corpus: Corpus, device: torch.device) -> engine.DeviceData:
+    """Returns a prepared corpus on the device, where it stays for the next runs."""
+    return remember(_on_device, 2, (corpus.view, device), lambda: engine.to_device(corpus, device))
 
 
 def ready_model(
@@ -69,7 +76,7 @@ def ready_model(
     """Builds the model, with any lazy weights given their shapes. The config must be live."""
     model = models.build_model(corpus, seed)
     if engine.has_lazy_weights(model):
-        data = device_data(config, corpus, device)
+        data = device_data(corpus, device)
         engine.try_out(model, data, split, config["train"]["batch_size"])
     return model
 
@@ -105,7 +112,7 @@ def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> 
         enter=partial(cfg.update, built_under),  # GraphGym's modules read it as they run.
     )
     settings.enter()
-    return engine.make_cohort(runs, device_data(config, corpus, device), goal, settings, path)
+    return engine.make_cohort(runs, device_data(corpus, device), goal.to(device), settings, path)
 
 
 def _run(spec: RunSpec, model: Module, corpus: Corpus, split: Split, path: PathName) -> Run:
@@ -114,6 +121,7 @@ def _run(spec: RunSpec, model: Module, corpus: Corpus, split: Split, path: PathN
         id=spec.id,
         seed=spec.seed,
         model=model,
+        corpus=corpus,
         split=split,
         weight_decay=optimizers.weight_decays(spec.config, model, corpus),
         rates=[] if path == "plain" else optimizers.learning_rates(optim),

@@ -20,10 +20,10 @@ from graphgym_ext.train.loop import seed_generators
 _KNOWN_PACKAGES = ("torch", "torch_geometric", "graphgym_ext")
 
 
-def build_model(corpus: Corpus, seed: int) -> Module:
+def build_model(corpus: Corpus, seed: int, dim_in: int | None = None) -> Module:
     """Returns the live config's model. Its weights and dropout depend on ``seed`` alone."""
     share, x = cfg.share, corpus.data.x
-    share.dim_in, share.dim_out, share.num_splits = corpus.dim_in, corpus.dim_out, 3
+    share.dim_in, share.dim_out, share.num_splits = dim_in or corpus.dim_in, corpus.dim_out, 3
     if cfg.dataset.node_encoder and not x.is_floating_point():
         share.num_node_types = int(x[:, 0].max()) + 1
     if corpus.data.edge_attr is not None:

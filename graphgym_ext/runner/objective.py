@@ -11,6 +11,7 @@ from torch_geometric.graphgym.loss import compute_loss
 from graphgym_ext import metrics
 from graphgym_ext.config.tree import Config, live
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.fitting import Fit
 from graphgym_ext.data.splits import Split
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.train.objective import LOSSES, Objective
@@ -44,7 +45,13 @@ def objective(config: Config, corpus: Corpus) -> Objective:
         for name in config["custom_metrics"]
     }
     reduction, threshold = config["model"]["size_average"], config["model"]["thresh"]
-    return Objective(kind, name, reduction, threshold, metric, custom_loss, dict(custom_metrics))
+    fit, weights = corpus.fit or Fit(), None
+    if config["model"]["class_weights"] != "none" and (kind == "regression" or custom_loss):
+        raise InputError("model.class_weights needs classes, and the built-in cross_entropy.")
+    if (counts := fit.class_counts) is not None:
+        weights = counts.sum(1, True) / (counts > 0).sum(1, True).clamp(min=1) / counts.clamp(min=1)
+    own = (custom_loss, dict(custom_metrics))
+    return Objective(kind, name, reduction, threshold, metric, *own, fit.targets, weights)  # type: ignore[arg-type]
 
 
 def higher_is_better(config: Config, metric: str) -> bool:

@@ -5,13 +5,16 @@ import json
 from typing import Any
 
 import torch
-from torch.nn import Module
+from torch.nn import Module, Parameter
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import from_config
 
-from graphgym_ext.config.tree import Config
+from graphgym_ext.config.tree import Config, live
+from graphgym_ext.data.cache import seeded
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.runner.models import build_model
 
 
 def build_optimizer(optim: dict[str, Any], groups: list[dict[str, Any]]) -> tuple[Optimizer, Any]:
@@ -51,14 +54,24 @@ def weight_decays(config: Config, model: Module, corpus: Corpus) -> dict[str, fl
     params = dict(model.named_parameters())
     decays = {id(param): config["optim"]["weight_decay"] for param in params.values()}
     for module in model.modules():
-        if isinstance(decay := getattr(module, "weight_decay", None), float):
-            decays |= dict.fromkeys(map(id, module.parameters()), decay)
-    if config["optim"]["first_weight_decay"] >= 0:
-        # The first layer may have several matrices. Width tells them, unless later ones share it.
-        matrices = [param for param in params.values() if param.dim() == 2]
-        width = corpus.dim_in
-        first = [param for param in matrices if width in param.shape]
-        if not first or width in (config["gnn"]["dim_inner"], corpus.dim_out):
-            first = matrices[:1]
-        decays |= dict.fromkeys(map(id, first), config["optim"]["first_weight_decay"])
+        if type(decay := getattr(module, "weight_decay", None)) in (int, float):
+            decays |= dict.fromkeys(map(id, module.parameters()), float(decay))  # type: ignore[arg-type]
+    if (first := config["optim"]["first_weight_decay"]) >= 0:
+        decays |= {id(params[name]): first for name in _first_layer(config, params, corpus)}
     return {name: decays[id(param)] for name, param in params.items()}
+
+
+def _first_layer(config: Config, params: dict[str, Parameter], corpus: Corpus) -> list[str]:
+    """Names the matrices that read the features: those that grow if the model is built for more."""
+    matrices = [name for name, param in params.items() if param.dim() == 2]
+    with live(config), seeded(0):
+        wider = dict(build_model(corpus, 0, corpus.dim_in + 1).named_parameters())
+    first = [
+        name
+        for name in matrices
+        if corpus.dim_in in params[name].shape
+        and name in wider
+        and (is_lazy(wider[name]) or wider[name].shape != params[name].shape)
+    ]
+    # Where a layer appears or goes with the width, as a projection does, no shape tells.
+    return first or matrices[:1]

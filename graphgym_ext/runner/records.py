@@ -37,8 +37,9 @@ def failed(spec: RunSpec, error: str) -> RunResult:
 
 
 def finished(
-    spec: RunSpec, run: Run, outcome: Outcome, cohort: Cohort, corpus: Corpus, **fields: Any
+    spec: RunSpec, run: Run, outcome: Outcome, cohort: Cohort, loaded: Corpus, **fields: Any
 ) -> RunResult:
+    """``loaded`` is the corpus before preprocessing, which is the same for all designs."""
     split, metric, params = run.split, cohort.settings.metric, count_weights(run.model)
     device = cohort.device
     record = _record(
@@ -53,7 +54,7 @@ def finished(
         params=params,
         time_s=outcome.seconds,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        data_fingerprint=corpus.fingerprint,
+        data_fingerprint=loaded.fingerprint,
         **fields,
     )
     result = RunResult(record, _stats(outcome, params, spec.config["round"]))
@@ -65,18 +66,16 @@ def finished(
     record.val, record.test = (
         float(curves[name][metric][best]) if name in curves else None for name in ("val", "test")
     )
-    result.predictions = _items(record, outcome, cohort, corpus, split)
+    result.predictions = _items(record, outcome, cohort, run, loaded)
     if spec.config["train"]["enable_ckpt"]:
         state = {"model_state": outcome.weights, "epoch": outcome.best_epoch}
-        result.checkpoint = resume.to_bytes(state | {"schema": corpus.schema()})
+        result.checkpoint = resume.to_bytes(state | {"schema": run.corpus.schema()})
     return result
 
 
-def _items(
-    record: RunRecord, outcome: Outcome, cohort: Cohort, corpus: Corpus, split: Split
-) -> bytes:
+def _items(record: RunRecord, outcome: Outcome, cohort: Cohort, run: Run, loaded: Corpus) -> bytes:
     """Returns the run's ``predictions.npz``, and adds to the record what its items show."""
-    goal, arrays = cohort.objective, {}
+    goal, corpus, split, arrays = cohort.objective.to("cpu"), run.corpus, run.split, {}
     for part, (pred, y) in outcome.predictions.items():
         arrays[f"{part}_item"] = _item_names(corpus, split, getattr(split, part))
         arrays[f"{part}_label"] = y
@@ -99,7 +98,7 @@ def _items(
 
     if not items.is_users(goal):
         units, effects = arrays[f"{part}_item"], items.influence(goal, scored)[0]
-        arrays |= _influence(record, units, effects, _regions(corpus, split, units))
+        arrays |= _influence(record, units, effects, _regions(loaded, split, units))
     elif split.scheme == "fixed":  # Groups of items are the same from run to run.
         groups, effects = items.jackknife(goal, scored)
         arrays |= _influence(record, groups, effects, groups)
@@ -119,6 +118,9 @@ def _influence(
 
 def _regions(corpus: Corpus, split: Split, tested: Tensor) -> Tensor:
     """Groups the items whose errors go together, so that the groups count as independent."""
+    groups = None if split.graphs or corpus.task == "link_pred" else corpus.groups
+    if groups is not None and groups[tested].unique().numel() > 1:
+        return groups[tested]
     if corpus.task == "graph":
         return tested
     if corpus.task == "link_pred":

@@ -14,6 +14,7 @@ import torch
 from graphgym_ext.components.plain import Wrapper
 from graphgym_ext.config.tree import Config, live
 from graphgym_ext.errors import InputError
+from graphgym_ext.ops.features import packed_rows
 from graphgym_ext.results.record import RunResult
 from graphgym_ext.runner import records
 from graphgym_ext.runner.cohorts import (
@@ -21,6 +22,7 @@ from graphgym_ext.runner.cohorts import (
     build_cohort,
     cohort_key,
     device_data,
+    feed_key,
     needs_plain_path,
     ready_model,
 )
@@ -42,8 +44,11 @@ def count_params(config: Config) -> int:
         return records.count_weights(ready_model(config, *load_data(config), config["seed"], _CPU))
 
 
-def check_design(config: Config, try_out: bool = False) -> None:
-    """Raises ``InputError`` if the design's data, loss, metric, model or path cannot be had."""
+def check_design(config: Config, try_out: bool = False) -> bool:
+    """Raises ``InputError`` if the design's data, loss, metric, model or path cannot be had.
+
+    Returns whether its model ignores edge weights that the data has.
+    """
     corpus, split = load_data(config)
     goal, path = objective(config, corpus), config["train"]["path"]
     check_split(corpus, split, goal.selection)
@@ -53,9 +58,12 @@ def check_design(config: Config, try_out: bool = False) -> None:
             raise InputError(_refusal(path, reason))
         # One pass shows whether a graph is too large, or a plain module's inputs and outputs fit.
         tried = (getattr(m, "limits_graph_size", isinstance(m, Wrapper)) for m in model.modules())
-        if try_out or any(tried):
-            data, trusted = device_data(config, corpus, _CPU), not foreign_parts(model)
-            engine.try_out(model, data, split, config["train"]["batch_size"], trusted)
+        weighted = "message_weight" in corpus.data
+        if not (try_out or any(tried) or weighted or packed_rows(corpus.data.x)):
+            return False
+        trial = (device_data(corpus, _CPU), split, config["train"]["batch_size"])
+        engine.try_out(model, *trial, not foreign_parts(model))
+        return weighted and not engine.heeds_weights(model, *trial, not foreign_parts(model))
 
 
 def _refusal(path: str, reason: str) -> str:
@@ -151,7 +159,7 @@ class _Trainer:
             steps = num_batches(len(split.train), batch_size)
             saved = resume.load(self.scratch, spec.id) or {}
             graph = spec.id if split.attrs else None  # A link task's graph is its split's own.
-            key = (steps if corpus.task == "graph" else 1, graph, len(split.test) > 0)
+            key = (steps if corpus.task == "graph" else 1, graph, feed_key(corpus, split))
             alike[*key, saved.get("done")].append(spec)
         # A rough count of floats. If it is too low, running out of memory halves the cohort.
         rows = corpus.num_nodes + corpus.data.edge_index.size(1) / 4
@@ -170,7 +178,7 @@ class _Trainer:
     def _train(self, specs: list[RunSpec], path: PathName, reason: str | None) -> Any:
         started = time.perf_counter()
         cohort = build_cohort(specs, path, self.device)
-        corpus = load_corpus(specs[0].config)
+        loaded = load_corpus(specs[0].config)
         scratch = self.scratch if specs[0].config["train"]["enable_ckpt"] else None
         checkpoints = [resume.load(scratch, spec.id) or {} for spec in specs]
         if all(saved.get("captured") == (path != "plain") for saved in checkpoints):
@@ -185,6 +193,6 @@ class _Trainer:
         self.progress((cohort.done - reported) * len(specs))
         how = {"path": path, "path_reason": None if path == "stacked" else reason}
         return [
-            records.finished(spec, run, outcome, cohort, corpus, **how)
+            records.finished(spec, run, outcome, cohort, loaded, **how)
             for spec, run, outcome in zip(specs, cohort.runs, cohort.outcomes(), strict=True)
         ]

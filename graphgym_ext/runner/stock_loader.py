@@ -1,6 +1,6 @@
 """The loader through which an unmodified GraphGym script gets our data, splits and rewirings."""
 
-from dataclasses import replace
+import warnings
 
 from torch_geometric.data import InMemoryDataset
 from torch_geometric.graphgym import register
@@ -8,7 +8,6 @@ from torch_geometric.graphgym.config import cfg
 
 from graphgym_ext.compat.stock_dataset import as_dataset
 from graphgym_ext.config import dataset
-from graphgym_ext.data.preprocess import Steps
 from graphgym_ext.plugin.keys import STOCK_RULES
 from graphgym_ext.runner import loader
 
@@ -26,16 +25,32 @@ def load_for_graphgym(format: str, name: str, dataset_dir: str) -> InMemoryDatas
     cfg.dataset.update(asked)
     try:
         known = dataset.knows(cfg)
-        untouched = replace(dataset.steps(cfg), categorical=()) == Steps()
-        if untouched and not known:
+        steps = dataset.steps(cfg)
+        untouched = not (
+            steps.undirected or steps.transforms or steps.remove_features or steps.normalize
+        )
+        # GraphGym trains on Karate's four labels, with no validation. We would hold out the rest.
+        as_stock = name == "Karate" and cfg.dataset.split_mode == "standard"
+        if untouched and (as_stock or not known):
             return None
         theirs = loader.ask_other_loaders(cfg)
         if (theirs is None and not known) or (theirs is not None and untouched):
             return theirs
         # GraphGym's script tells us the run's seed but not its repeat, so the seed picks the split.
-        folds, corpus = dataset.split_rule(cfg).folds, loader.load_corpus(cfg)
-        repeat = cfg.seed % folds if folds else cfg.seed
-        return as_dataset(corpus, loader.load_split(cfg, corpus, 0, repeat))
+        folds = dataset.split_rule(cfg).folds
+        corpus, split = loader.load_data(cfg, cfg.seed % folds if folds else cfg.seed, seed=0)
+        lacks = {
+            "edge weights": "message_weight" in corpus.data,
+            "scaled targets": corpus.fit and corpus.fit.targets is not None,
+            "class weights": steps.count_classes,
+            "a pass over the training graphs alone": split.graphs,
+        }
+        if wanted := [what for what, needed in lacks.items() if needed]:
+            text = (
+                f"GraphGym's own loop does without {' and '.join(wanted)}. Use graphgym-ext train."
+            )
+            warnings.warn(text, stacklevel=1)
+        return as_dataset(corpus, split)
     finally:
         cfg.dataset.update(before)
 

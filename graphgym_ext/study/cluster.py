@@ -24,6 +24,13 @@ class RayExecutor(Pool):
         if workers == 0 or ":" in accelerator:
             raise InputError("--executor ray places runs itself: drop --workers 0 and cuda:N.")
         self.ray = ray = require("ray", "ray")
+        if os.environ.get("RAY_ADDRESS", "").startswith("ray://") or (
+            ray.is_initialized() and ray.util.client.ray.is_connected()
+        ):
+            raise InputError(
+                "A ray:// address is Ray Client, which cannot stream results. Run this command on "
+                "a node of the cluster, or through `ray job submit`."
+            )
         self._connects = not ray.is_initialized()
         if self._connects:
             try:

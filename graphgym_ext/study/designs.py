@@ -112,7 +112,7 @@ def _axis(row: Row, template: Template, pinned: dict[str, Any]) -> space.Axis:
 
 def _resolve(template: Template, own: dict[str, Any], where: str) -> Config:
     try:
-        return template.resolve(own)
+        return template.resolve(own, needs_dataset=True)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
 

@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections import Counter
@@ -47,6 +48,8 @@ def local_executor(accelerator: str, workers: int | None, threads: int) -> Execu
 
 def _can_fork(threads: int) -> bool:
     """CUDA and OpenMP do not survive a fork. Our commands start neither, but a script may have."""
+    if sys.platform == "darwin":  # Its system libraries, which urllib calls, crash in a fork.
+        return False
     cuda_untouched = (
         os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") or not torch.cuda.device_count()
     )

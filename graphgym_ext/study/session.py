@@ -24,7 +24,7 @@ from graphgym_ext.study.schedule import Work
 from graphgym_ext.terminal import Bar, count, duration
 
 MAX_RUNS = 1_000_000
-_SHOWN_FAILURES = 5
+_SHOWN_FAILURES, _SHOWN_LINES = 5, 16
 _OTHER_DATA = "Its worker read other data than the grid began with."
 
 
@@ -61,6 +61,7 @@ class Session:
         self.trained: Counter[str] = Counter()  # How the runs that this session trained ended.
         self._prepared: dict[str, work.Prepared] = {}
         self._data: dict[str, str] = {}
+        self._code: dict[str, str] = {}
         self.say(
             f"{count(designs, 'design')} x {count(how.repeat, 'repeat')} = {count(runs, 'run')}, "
             f"in {grid.folder}"
@@ -110,6 +111,7 @@ class Session:
         for design in designs:
             ready = self._prepared[design.name]
             code = users.used_by(ready.config, ready.own_loss)
+            self._code[design.name] = code.digest
             if code.dynamic:
                 unseen = sorted(late.keys() - code.sources.keys())
                 code = replace(code, digest=digest(code.digest, *map(late.get, unseen)))
@@ -117,11 +119,15 @@ class Session:
             design.runs = [PlannedRun(id, ready.config["seed"] + r, r) for r, id in enumerate(ids)]
             alone = not code.digest and not other_loaders()
             design.config = identity.without_users_keys(ready.config) if alone else ready.config
+        understood = self._understood()
+        for name, lines in understood.items():
+            self.say("\n  ".join([f"{name}:", *lines]))
         self._note_budgets()
         return Plan(
             *(designs, self.grid.single, [plugin.name for plugin in loaded], self.grid.keys),
             modules=[plugin.module for plugin in loaded],
             code=late | sources,
+            understood=understood,
         )
 
     def _prepare(self, executor: Executor, to_try: frozenset[str]) -> None:
@@ -148,6 +154,23 @@ class Session:
                         name = next(iter(batches[index].configs))
                         raise InputError(f"{name} cannot be loaded. {outcome.reason}")
                 batches = again
+
+    def _understood(self) -> dict[str, list[str]]:
+        """Returns the lines on each dataset. Designs that read it otherwise add their own."""
+        lines: dict[str, dict[str, None]] = defaultdict(dict)
+        unweighted = defaultdict(list)
+        for design in self.grid.designs:
+            ready, name = self._prepared[design.name], design.config["dataset"]["name"]
+            lines[name] |= dict.fromkeys(ready.understood)
+            if ready.ignores_weights:
+                unweighted[name].append(design.name)
+        found = {name: list(own)[:_SHOWN_LINES] for name, own in lines.items()}
+        for name, designs in unweighted.items():
+            more = f" and {len(designs) - 3:,} more" * (len(designs) > 3)
+            found[name].append(
+                f"Edge weights are ignored, but as a feature, by {', '.join(designs[:3])}{more}."
+            )
+        return found
 
     def _note_budgets(self) -> None:
         off = {name: ready.off_budget for name, ready in self._prepared.items()}
@@ -186,7 +209,7 @@ class Session:
                 elif result.record.data_fingerprint not in (None, expected):
                     result = failed(runs[id].spec, _OTHER_DATA)
                 record = result.record
-                record.config = design.config
+                record.config, record.code = design.config, self._code[design.name]
                 store.write(result)
                 self.trained[record.status] += 1
                 bar.finish(1, record.epochs, record.config["optim"]["max_epoch"])

@@ -15,6 +15,7 @@ from graphgym_ext.runner import budget
 from graphgym_ext.runner.loader import load_corpus
 from graphgym_ext.runner.objective import objective
 from graphgym_ext.runner.runs import RunSpec, check_design, cohort_key, count_params, train_runs
+from graphgym_ext.runner.understood import describe
 from graphgym_ext.study.executor import Site
 
 
@@ -29,6 +30,8 @@ class Prepared:
     off_budget: float  # The share by which its parameters exceed its budget.
     own_loss: bool
     imported: dict[str, bytes]  # The user's files that it imported while it was tried.
+    understood: list[str]
+    ignores_weights: bool
 
 
 @dataclass(frozen=True)
@@ -60,12 +63,11 @@ def prepare(batches: dict[int, Batch], site: Site) -> Iterator[tuple[int, dict[s
 
 def _prepare(config: Config, batch: Batch, try_out: bool) -> Prepared:
     torch.set_num_threads(config["num_threads"])
-    corpus = load_corpus(config)
+    corpus, understood = load_corpus(config), describe(config)
     with ExitStack() as stack:
         imported = stack.enter_context(watch_imports()) if try_out else {}
         config = budget.match(config, batch.baseline)
-        if batch.build_models:
-            _check(config, try_out)
+        ignores_weights = batch.build_models and _check(config, try_out)
     gnn = config["gnn"]
     layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
     # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
@@ -75,7 +77,7 @@ def _prepare(config: Config, batch: Batch, try_out: bool) -> Prepared:
     off_budget = count_params(config) / target - 1 if target else 0.0
     own_loss = objective(config, corpus).custom_loss is not None
     known = (config, cohort_key(config), corpus.fingerprint, cost, off_budget, own_loss)
-    return Prepared(*known, imported)
+    return Prepared(*known, imported, understood, ignores_weights)
 
 
 def _select(site: Site) -> torch.device:
@@ -85,14 +87,14 @@ def _select(site: Site) -> torch.device:
     return device
 
 
-def _check(config: Config, try_out: bool) -> None:
+def _check(config: Config, try_out: bool) -> bool:
     try:
-        check_design(config, try_out)
+        return check_design(config, try_out)
     except (ValueError, ImportError) as error:  # A layer refuses its arguments or lacks a package.
         raise InputError(str(error)) from None
     except Exception:
         # Such as a model too large for memory: its runs fail, with a record, and the rest go on.
-        return
+        return False
 
 
 def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult]]:

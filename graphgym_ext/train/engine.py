@@ -16,10 +16,10 @@ from graphgym_ext.ops import private
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.cpu import keep_freed_memory
 from graphgym_ext.train.forward import copied, forward
-from graphgym_ext.train.full_batch import FullBatchFeed, WholeGraph
+from graphgym_ext.train.full_batch import FullBatchFeed, InductiveFeed, WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
 from graphgym_ext.train.learner import PlainLearner
-from graphgym_ext.train.loop import Cohort, Feed
+from graphgym_ext.train.loop import Cohort, Feed, seed_generators
 from graphgym_ext.train.mini_batch import MiniBatchFeed
 from graphgym_ext.train.objective import Objective
 from graphgym_ext.train.padding import mask_batch_norms
@@ -49,7 +49,8 @@ def make_cohort(
     if isinstance(data, GraphStore):
         feed = MiniBatchFeed(data, runs, settings, padded=not plain)
     else:
-        feed = FullBatchFeed(data, [run.split for run in runs], plain and settings.foreign)
+        kind = InductiveFeed if first.split.graphs else FullBatchFeed
+        feed = kind(data, [run.split for run in runs], plain and settings.foreign)
     if plain:
         return Cohort(
             runs, PlainLearner(first, data.device, edits_inputs), feed, objective, settings
@@ -84,12 +85,28 @@ def try_out(
     attributes = attributes if trusted else copied(attributes)
     model.to(data.device).train()
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
-    tensors = [value for value in attributes.values() if isinstance(value, Tensor)]
+    tensors = [value for value in attributes.values() if isinstance(value, Tensor) and not trusted]
     versions = list(map(private.edits, tensors))
     forward(model, attributes, [])
     for buffer, before in buffers:
         buffer.copy_(before)
     return versions != list(map(private.edits, tensors))
+
+
+@torch.no_grad()
+def heeds_weights(
+    model: Module, data: DeviceData, split: Split, batch_size: int, trusted: bool
+) -> bool:
+    """Tells whether other edge weights change the model's outputs."""
+    attributes: dict[str, Any] = data.sample(split, batch_size) | {"cache": {}}
+    weight = attributes["message_weight"]
+    other = torch.linspace(0.1, 2, len(weight), device=weight.device)
+    changed = attributes | {"message_weight": other, "edge_weight": other, "cache": {}}
+    outputs = []
+    for batch in (attributes, changed):
+        seed_generators(0, 0)
+        outputs.append(forward(model.eval(), batch if trusted else copied(batch), []).pred)
+    return not len(weight) or not torch.equal(*outputs)
 
 
 def interleave(cohorts: Iterable[Iterator[T | None]], device: torch.device) -> Iterator[T]:

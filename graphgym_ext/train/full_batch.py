@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import index_to_mask
 
-from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.corpus import PARTS, Corpus
 from graphgym_ext.data.splits import Split
 from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.train.forward import Inputs, Output
@@ -20,7 +20,7 @@ class WholeGraph:
     """A corpus on the device as one batch, with the operators that its models have asked for."""
 
     def __init__(self, corpus: Corpus, device: torch.device) -> None:
-        self.device, self.links = device, corpus.task == "link_pred"
+        self.corpus, self.device, self.links = corpus, device, corpus.task == "link_pred"
         ptr = corpus.slices["x"]
         tensors = corpus.data.to_dict() | {"x": None, "ptr": ptr, "batch": corpus.batch}
         self.attributes: dict[str, Any] = {
@@ -41,7 +41,19 @@ class WholeGraph:
 
     def sample(self, split: Split, batch_size: int) -> dict[str, Any]:
         """Returns the attributes of a training batch."""
-        return self.inputs([split], "train", by_split=True).of_run(0)[0]
+        graph, split = self.seen_by(split, "train") if split.graphs else (self, split)
+        return graph.inputs([split], "train", by_split=True).of_run(0)[0]
+
+    def seen_by(self, split: Split, part: str) -> tuple["WholeGraph", Split]:
+        """Returns the graphs of one part of an inductive split, and a split of that part alone."""
+        corpus, number = self.corpus.subset(split.graphs[part])
+        rows, attrs = getattr(split, part), {}
+        if self.links:
+            attrs["edge_label_index"] = number[split.attrs["edge_label_index"][:, rows]]
+            attrs["edge_label"] = split.attrs["edge_label"][rows]
+        own = torch.arange(len(rows)) if self.links else number[rows]
+        train, val, test = (own if name == part else own[:0] for name in PARTS)
+        return WholeGraph(corpus, self.device), Split(train, val, test, 0, "fixed", attrs)
 
     def inputs(self, splits: list[Split], part: str, by_split: bool) -> Inputs:
         """Returns the batch for ``train``, or that for ``val``, which predicts every example.
@@ -49,7 +61,7 @@ class WholeGraph:
         With ``by_split`` the head picks out the part, as under GraphGym. Links always are.
         """
         shared = self.attributes | {name: t.to(self.device) for name, t in splits[0].attrs.items()}
-        if splits[0].attrs or by_split:
+        if by_split:
             shared["cache"] = {}
         if self.links:
             rows = splits[0].train.to(self.device) if part == "train" else slice(None)
@@ -103,3 +115,20 @@ class FullBatchFeed:
             return values.gather(1, index.unsqueeze(2).expand(-1, -1, values.size(2)))
 
         return Predictions(pick(output.pred), pick(output.y), real)
+
+
+class InductiveFeed:
+    """A ``Feed`` for runs of one split, in which each part passes through the model on its own."""
+
+    steps = 1
+
+    def __init__(self, graph: WholeGraph, splits: list[Split], by_split: bool) -> None:
+        self.feeds = {}
+        for part in PARTS:
+            if len(getattr(splits[0], part)):
+                seen, split = graph.seen_by(splits[0], part)
+                self.feeds[part] = FullBatchFeed(seen, [split] * len(splits), by_split)
+        self.plan, self.train = self.feeds["train"].plan, self.feeds.pop("train").train
+
+    def evaluate(self, learner: Learner) -> dict[str, Predictions]:
+        return {part: feed.evaluate(learner)[part] for part, feed in self.feeds.items()}

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
-from graphgym_ext.ops.features import SparseFeatures, row_entries
+from graphgym_ext.ops.features import SparseFeatures, packed_rows, row_entries
 from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.train.forward import Inputs
 from graphgym_ext.train.padding import as_weights
@@ -45,8 +45,12 @@ class GraphStore:
         self.device, self.empty = device, corpus.num_graphs
         self.axes: list[_Axis] = []
         self.per_graph: dict[str, Tensor] = {}
+        self.width, self.columns = corpus.dim_in, None
         for name in sorted(corpus.slices, key=lambda name: name != "x"):
             value, start = corpus.data[name], corpus.slices[name]
+            if name == "x" and (packed := packed_rows(value)):
+                self.columns = torch.nn.functional.pad(packed[0], (0, 0, 0, 1)).to(device)
+                value = packed[1]
             size = torch.cat([start.diff(), start.new_zeros(1)])
             if "index" in name:
                 value = torch.cat([value, value.new_full((len(value), 1), self.axes[0].total)], 1)
@@ -64,7 +68,10 @@ class GraphStore:
     @cached_property
     def entries(self) -> tuple[Tensor, Tensor] | None:
         """The features as ``row_entries``, on a CPU. A GPU gains nothing from such short rows."""
-        return row_entries(self.axes[0].attributes["x"]) if self.device.type == "cpu" else None
+        x = self.axes[0].attributes["x"]
+        if self.device.type != "cpu":
+            return None
+        return row_entries(x) if self.columns is None else (self.columns, x)
 
     @property
     def mean_nodes(self) -> float:
@@ -137,8 +144,12 @@ class GraphStore:
             for name, value in axis.attributes.items():
                 if name == "x" and sparse and runs == 1 and self.entries:
                     col, entry = (_take(part, 0, source[0]) for part in self.entries)
-                    matrix = SparseMatrix.from_rows(col, entry, value.size(1))
+                    matrix = SparseMatrix.from_rows(col, entry, self.width)
                     shared[name] = SparseFeatures.of(matrix)
+                    continue
+                if name == "x" and self.columns is not None:
+                    entries = (_take(part, 0, source) for part in (self.columns, value))
+                    stacked[name] = value.new_zeros(runs, rows, self.width).scatter(2, *entries)
                     continue
                 if "index" not in name:
                     stacked[name] = _take(value, 0, source)

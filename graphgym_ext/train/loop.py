@@ -105,6 +105,7 @@ class Cohort:
     def _train_step(self, shape: Hashable, update: bool) -> Tensor:
         self.learner.model.train()
         predictions, logs = self.feed.train(self.learner, shape, self.step)
+        predictions = self._in_units(predictions)
         loss = self.objective.loss(predictions)
         if AUXILIARY_LOSS in logs:
             loss = loss + logs[AUXILIARY_LOSS]
@@ -130,7 +131,10 @@ class Cohort:
         values, held_out = {"train": train}, {}
         if evaluate:
             self.learner.model.eval()
-            held_out = self.feed.evaluate(self.learner)
+            held_out = {
+                part: self._in_units(found)
+                for part, found in self.feed.evaluate(self.learner).items()
+            }
             values |= {split: self.objective.measure(found) for split, found in held_out.items()}
         improved = self.tracker.update(self.epoch, values)
         if improved is not None:
@@ -138,6 +142,9 @@ class Cohort:
             for split, (pred, y, _) in held_out.items():
                 self.tracker.keep(improved, split, pred, y)
         return values.get("val", train)["loss"]
+
+    def _in_units(self, found: Predictions) -> Predictions:
+        return found._replace(pred=self.objective.in_units(found.pred))
 
     def _run(self, key: Hashable, step: Step) -> None:
         if self.captures is None or key not in self.captures.replays:

@@ -43,12 +43,27 @@ def binary(
     }
     if wanted == "accuracy-SBM":
         found[wanted] = torch.stack([hits / actual, rejections / (total - actual)]).nanmean(0)
+    elif wanted.startswith("hits@"):
+        found[wanted] = _hits(scores, y, weight, int(wanted.removeprefix("hits@")))
     return found
 
 
-def multilabel(scores: Tensor, y: Tensor, weight: Tensor, threshold: float) -> dict[str, Tensor]:
-    accuracy = weighted_mean((scores > threshold) == (y > 0.5), weight)
-    return {"accuracy": accuracy, **ranking(scores, y, weight, with_ap=True)}
+def _hits(scores: Tensor, y: Tensor, weight: Tensor, k: int) -> Tensor:
+    """OGB's share of positives that score above the k-th highest negative."""
+    negatives = scores.masked_fill((1 - y) * weight == 0, -torch.inf)
+    bar = torch.nn.functional.pad(negatives, (0, k), value=-torch.inf).topk(k).values[..., -1:]
+    return weighted_mean(scores > bar, y * weight)
+
+
+def multilabel(
+    scores: Tensor, y: Tensor, weight: Tensor, threshold: float, wanted: str
+) -> dict[str, Tensor]:
+    guess = scores > threshold
+    accuracy = weighted_mean(guess == (y > 0.5), weight)
+    found = {"accuracy": accuracy, **ranking(scores, y, weight, with_ap=True)}
+    if wanted == "micro-f1":
+        found[wanted] = _f1(*(count.sum(1) for count in _counts(guess, y, weight)))
+    return found
 
 
 def regression(pred: Tensor, y: Tensor, weight: Tensor) -> dict[str, Tensor]:

@@ -1,9 +1,10 @@
 """The loss and the metrics of a task."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 from scipy.special import logit
 from torch import Tensor
@@ -27,6 +28,8 @@ class Objective:
     """A task's loss and metrics. Missing labels, which are -1 or NaN, count in neither.
 
     ``custom_loss`` and ``custom_metrics`` follow GraphGym's contracts, and serve one run eagerly.
+    ``targets`` is the ``[2, T]`` shift and scale of a regression: predictions and metrics are in
+    the user's units, and the loss in deviations. ``class_weights`` is ``[T, classes]``.
     """
 
     kind: str
@@ -36,13 +39,23 @@ class Objective:
     selection: str = "accuracy"
     custom_loss: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
     custom_metrics: dict[str, Callable[[Tensor, Tensor], float]] = field(default_factory=dict)
+    targets: Tensor | None = None
+    class_weights: Tensor | None = None
+
+    def to(self, device: torch.device | str) -> "Objective":
+        moved = {name: t.to(device) for name, t in vars(self).items() if isinstance(t, Tensor)}
+        return replace(self, **moved)  # type: ignore[arg-type]
+
+    def in_units(self, outputs: Tensor) -> Tensor:
+        """Turns a model's outputs into predictions."""
+        return outputs if self.targets is None else outputs * self.targets[1] + self.targets[0]
 
     def loss(self, predictions: Predictions) -> Tensor:
         """Returns each run's training loss."""
         if self.custom_loss is not None:
             return self.custom_loss(*self._labelled(predictions))[0].reshape(1)
         pred, y, weight = self._align(predictions)
-        losses = self._losses(pred, y)
+        losses, weight = self._losses(pred, y), self._by_class(y, weight)
         if self.reduction == "sum":
             return (losses * weight).sum((1, 2))
         return metrics.weighted_mean(losses, weight)
@@ -53,7 +66,9 @@ class Objective:
         if self.custom_loss is not None:
             found = {"loss": self.loss(predictions)}
         else:
-            found = {"loss": metrics.weighted_mean(self._losses(pred, y), weight)}
+            found = {
+                "loss": metrics.weighted_mean(self._losses(pred, y), self._by_class(y, weight))
+            }
         if not with_metrics:
             return found
         # Logits are ranked and thresholded, since the sigmoid rounds large ones to a tie.
@@ -63,7 +78,7 @@ class Objective:
         elif self.kind == "binary":
             found |= metrics.binary(pred, y, weight, cut, self.selection)
         elif self.kind == "multilabel":
-            found |= metrics.multilabel(pred, y, weight, cut)
+            found |= metrics.multilabel(pred, y, weight, cut, self.selection)
         else:
             found |= metrics.regression(pred, y, weight)
         for name, metric in self.custom_metrics.items():
@@ -87,7 +102,14 @@ class Objective:
             return -pred.log_softmax(1).gather(1, y)
         if self.loss_name == "cross_entropy":
             return F.binary_cross_entropy_with_logits(pred, y, reduction="none")
+        if self.targets is not None:
+            pred, y = (pred - y) / self.targets[1].unsqueeze(1), torch.zeros_like(y)
         return _REGRESSION_LOSSES[self.loss_name](pred, y, reduction="none")
+
+    def _by_class(self, y: Tensor, weight: Tensor) -> Tensor:
+        if self.class_weights is None:
+            return weight
+        return weight * self.class_weights.expand(len(y), -1, -1).gather(2, y.long())
 
     @staticmethod
     def _labelled(predictions: Predictions) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import Module
 
+from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 
 PathName = Literal["plain", "captured", "stacked"]
@@ -47,6 +48,7 @@ class Run:
     id: str
     seed: int
     model: Module
+    corpus: Corpus
     split: Split
     weight_decay: dict[str, float]
     rates: Sequence[float]

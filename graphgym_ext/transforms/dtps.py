@@ -6,7 +6,7 @@ from torch_geometric.transforms import BaseTransform
 from torch_geometric.utils import coalesce, to_undirected
 
 from graphgym_ext.errors import InputError, suggest
-from graphgym_ext.ops.similarity import Similarity, most_similar
+from graphgym_ext.ops.similarity import Similarity, feature_bits, most_similar
 
 SIMILARITIES = ("lsc", "cosine")
 
@@ -31,6 +31,8 @@ class DTPS(BaseTransform):
             (default: :obj:`"lsc"`)
         symmetric (bool, optional): Whether every edge also gets its reverse. If not, a new edge
             has the node that chose it as its source. (default: :obj:`True`)
+        signed (bool, optional): Whether a large negative entry sets another bit than a large
+            positive one. (default: :obj:`False`)
 
     Shapes:
         - **input:** :obj:`x` :math:`(N, F)`, :obj:`edge_index` :math:`(2, E)`
@@ -38,7 +40,12 @@ class DTPS(BaseTransform):
     """
 
     def __init__(
-        self, k: int, gamma: float = 0.1, similarity: Similarity = "lsc", symmetric: bool = True
+        self,
+        k: int,
+        gamma: float = 0.1,
+        similarity: Similarity = "lsc",
+        symmetric: bool = True,
+        signed: bool = False,
     ) -> None:
         if similarity not in SIMILARITIES:
             raise InputError(
@@ -47,9 +54,13 @@ class DTPS(BaseTransform):
         if not (k >= 0 and 0 <= gamma < torch.inf):
             raise InputError(f"DTPS needs k >= 0 and gamma >= 0, not k={k} and gamma={gamma}.")
         self.k, self.gamma, self.similarity, self.symmetric = k, gamma, similarity, symmetric
+        self.signed = signed
 
     def forward(self, data: Data) -> Data:
         x = node_features(data, "DTPS")
+        if self.signed and self.similarity == "lsc" and (x < 0).any():
+            bits = feature_bits(x)
+            x = torch.cat([bits & (x > 0), (bits & (x < 0))[:, (x < 0).any(0)]], dim=1).float()
         with torch.autocast(x.device.type, enabled=False):
             edges = most_similar(x, self.k, self.gamma, self.similarity, data.batch)
         if data.edge_index is not None:
@@ -61,7 +72,7 @@ class DTPS(BaseTransform):
     def __repr__(self) -> str:
         return (
             f"DTPS(k={self.k}, gamma={self.gamma}, similarity={self.similarity!r}, "
-            f"symmetric={self.symmetric})"
+            f"symmetric={self.symmetric}{', signed=True' * self.signed})"
         )
 
 

@@ -53,6 +53,7 @@ def test_nodes_get_the_users_names_and_the_reported_score(tables, train, predict
     out, text = predict()
     assert out["id"].tolist() == tables["id"].tolist() and out["split"][:6].isna().all()
     chances = out.filter(like="prob_")
+    out["prediction"] = out["prediction"].str.removeprefix("'")
     assert ("prob_" + out["prediction"] == chances.idxmax(axis=1)).all()
     assert np.allclose(chances.sum(axis=1), 1)
     right = out["prediction"] == tables["label"]
@@ -63,7 +64,7 @@ def test_nodes_get_the_users_names_and_the_reported_score(tables, train, predict
     tables.drop(columns="label").iloc[:, ::-1].to_csv("own/nodes.csv", index=False)
     assert command("predict", RUN, "--out", "out.csv").code == 2
     shutil.move("own", "new")
-    pd.testing.assert_frame_equal(predict("--data", "new")[0], out.drop(columns="split"))
+    pd.testing.assert_frame_equal(predict("--data", "new")[0].filter(like="prob_"), chances)
     tables.drop(columns="f3").to_csv("new/nodes.csv", index=False)
     assert "no column 'f3'" in command("predict", RUN, "--out", "out.csv", "--data", "new").err
 

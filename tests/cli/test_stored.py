@@ -181,8 +181,12 @@ class TestFormat1:
     def copy(self, start):
         shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
 
-    def again(self, command, repeat=2):
-        return trained(command(*self.GRID, "--repeat", repeat, "out_dir", "stored"))
+    def again(self, command, repeat=2, conventions=1):
+        keys = ("out_dir", "stored", "dataset.conventions", conventions)
+        return trained(command(*self.GRID, "--repeat", repeat, *keys))
+
+    def test_todays_defaults_retrain_the_users_files_and_lose_nothing(self, command):
+        assert [self.again(command, conventions=number) for number in (2, 1, 2)] == [6, 0, 0]
 
     def test_it_loads_and_reports_the_same(self, command):
         assert command("aggregate", "--dir", self.NODES).code == 0
@@ -195,7 +199,8 @@ class TestFormat1:
     @pytest.mark.parametrize("name", ["layer=gcnconv-head=ledf", "layer=scaled", "graphs"])
     def test_it_predicts_the_same(self, command, name):
         run = "stored/graphs/0" if name == "graphs" else self.NODES / f"nodes-{name}/1"
-        assert command("predict", run, "--plugin", "scaled.py", "--out", "p.csv").code == 0
+        done = command("predict", run, "--plugin", "scaled.py", "--out", "p.csv")
+        assert done.code == 0 and "changed" not in done.out and "reported" not in done.out
         expected = pd.read_csv(f"expected/{name}.csv")
         pd.testing.assert_frame_equal(pd.read_csv("p.csv")[: len(expected)], expected, atol=1e-5)
 

@@ -30,7 +30,15 @@ def test_an_id_is_pinned():
 
 def test_the_defaults_that_ids_leave_out_are_pinned():
     """A changed default would give old ids a new meaning. Add new keys to the list."""
-    later = ()
+    roles = ("id", "graph", "source", "target", "weight", "smiles", "time", "group")
+    later = {
+        **{f"dataset.{role}_column": "" for role in roles},
+        **{"dataset.label_columns": [], "dataset.feature_columns": [], "dataset.conventions": 2},
+        **{"dataset.scale_features": "auto", "dataset.scale_targets": "auto"},
+        **{"dataset.skip_invalid_smiles": False, "dataset.redraw_split": False},
+        **{"dataset.positive_class": "", "model.class_weights": "none"},
+    }
+    assert later.items() <= identity.first_defaults().items()
     first = {key: value for key, value in identity.first_defaults().items() if key not in later}
     digest = hashlib.sha256(orjson.dumps(first, option=orjson.OPT_SORT_KEYS)).hexdigest()
     assert digest[:16] == "cbd6c511aeb1896e"

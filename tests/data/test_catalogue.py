@@ -14,6 +14,7 @@ from graphgym_ext.data import catalogue, published
 from graphgym_ext.data.builtin import CSBM
 from graphgym_ext.data.cache import Cache
 from graphgym_ext.data.links import LinkRule, split_links
+from graphgym_ext.data.sizes import NODES
 from graphgym_ext.data.splits import SplitRule, make_split
 from graphgym_ext.data.task import as_task
 from graphgym_ext.errors import InputError
@@ -85,7 +86,7 @@ def test_csbm_has_the_homophily_asked_for(wanted):
 def test_any_pyg_class_is_repeatable(tmp_path):
     first, second = (load("", tmp_path, "PyG-FakeDataset") for _ in range(2))
     assert first.fingerprint == second.fingerprint
-    assert sizes(load("KarateClub", tmp_path)) == (28, 3, 3)
+    assert sizes(load("KarateClub", tmp_path)) == (4, 15, 15)
 
 
 def test_arxiv_2023_in_its_real_layout(tmp_path, monkeypatch):
@@ -93,9 +94,13 @@ def test_arxiv_2023_in_its_real_layout(tmp_path, monkeypatch):
     graph.title = ["A paper"] * 6
 
     def download(url, folder):
-        torch.save(graph, f"{folder}/{url.rpartition('/')[2]}")
+        assert url.endswith("/TAPE/raw/main/dataset/arxiv_2023/graph.pt")
+        torch.save(graph, f"{folder}/graph.pt")
 
     monkeypatch.setattr(published, "download_url", download)
+    with pytest.raises(InputError, match="has 46,198 nodes, but this copy has 6"):
+        load("arxiv2023", tmp_path)
+    monkeypatch.setitem(NODES, "Arxiv2023", 6)
     corpus = load("arxiv2023", tmp_path)
     assert torch.equal(corpus.data.x, graph.x) and corpus.dim_out == 3
 
@@ -131,7 +136,8 @@ def test_ogbl_collab_in_its_real_layout(tmp_path):
         load("ogbl-collab", tmp_path, "OGB"), SplitRule(), LinkRule(), 0, 0
     )
     assert split.attrs["edge_label"].tolist() == [1, 1, 0, 0, 1, 0, 1, 0]
-    assert visible.data.num_edges == 4
+    assert visible.data.num_edges == 4 and visible.metric == "hits@50"
+    assert "235,868 nodes, but this copy has 6" in visible.notes[0]
 
 
 def test_peptides_in_its_real_layout(tmp_path):
@@ -154,6 +160,8 @@ def test_peptides_in_its_real_layout(tmp_path):
         ("Texas", "ledf", (183, 325, 1703, 5), (10, 50, 100), "accuracy"),
         ("Minesweeper", "standard", (10000, 78804, 7, 1), (5000, 2500, 2500), "auc"),
         ("Chameleon_filtered", "standard", (890, 17708, 2325, 5), (409, 287, 194), "accuracy"),
+        ("ENZYMES", "standard", (19580, 74564, 21, 6), (480, 60, 60), "accuracy"),
+        ("PROTEINS", "standard", (43471, 162088, 3, 1), (891, 111, 111), "accuracy"),
         ("IMDB-MULTI", "standard", (19502, 197806, 89, 3), (1200, 150, 150), "accuracy"),
         ("ogbg-molbace", "standard", (51577, 111536, 9, 1), (1210, 151, 152), "auc"),
     ],
@@ -178,7 +186,7 @@ def test_a_file_cut_short_by_an_interruption_is_made_again(name, real_data, tmp_
     skipped = shutil.ignore_patterns("processed")
     shutil.copytree(real_data(name) / folder, tmp_path / folder, ignore=skipped)
 
-    def interrupt(dataset):
+    def interrupt(*_):
         for file in (tmp_path / folder / "processed").iterdir():
             file.write_bytes(file.read_bytes()[:100])
         raise KeyboardInterrupt

@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data, InMemoryDataset
 
 from graphgym_ext.data.cache import Cache
 from graphgym_ext.data.convert import from_pyg, join
-from graphgym_ext.data.preprocess import Step, Steps, shape_features, shape_graph
+from graphgym_ext.data.preprocess import Step, Steps, shape_edges, shape_features, shape_graph
 from graphgym_ext.errors import InputError
 from graphgym_ext.transforms import BORF, DTPS, RWSE, ComFy
 
@@ -50,9 +50,9 @@ def test_preprocessing_keeps_graphs_apart(corpus_of, tmp_path_factory, graphs, r
     loaded = corpus_of(graphs, "graph")
     transforms = [Step(DTPS(1), "edge_index_rewired"), Step(RWSE(2), "pestat_RWSE")]
     transforms += [Step(rewire, "edge_index_rewired", replaces_graph=True)] if rewire else []
-    steps = Steps(True, tuple(transforms), normalize=True)
+    steps = Steps(undirected=True, transforms=tuple(transforms), normalize=True)
     cache = Cache(tmp_path_factory.getbasetemp() / "odd")
-    corpus = shape_features(shape_graph(loaded, steps, cache), steps)
+    corpus = shape_features(shape_graph(shape_edges(loaded, steps), steps, cache), steps)
     for key in ("edge_index", "edge_index_rewired"):
         graph = torch.repeat_interleave(corpus.slices[key].diff())
         assert (corpus.batch[corpus.data[key]] == graph).all()

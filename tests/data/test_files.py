@@ -74,7 +74,7 @@ def test_parquet(read, tmp_path):
     )
     pd.read_csv(io.StringIO(EDGES), **options).to_parquet(tmp_path / "edges.parquet")
     assert_clean(read(None, None))
-    with pytest.raises(InputError, match=r"both edges.csv and edges.parquet"):
+    with pytest.raises(InputError, match=r"both nodes.csv and nodes.parquet"):
         read()
 
 
@@ -83,8 +83,9 @@ def test_parquet(read, tmp_path):
     [
         ("NA,7", "\nNA,8", r"edges.csv, row 4: target '8' is an unknown node"),
         ("7,,,", "Zoë,,,", r"nodes.csv, row 5: id 'Zoë' is repeated: row 2"),
-        ("1.25", "NaN", r"nodes.csv, row 3: f2 'NaN' is not"),
-        ("1.25", "", r"row 3: f2 is empty"),
+        ("1.25", "1.25 kg", r"nodes.csv, row 3: f2 '1.25 kg' is not"),
+        ("1.25,2", "1.25", r"row 3: ends before 'f10'"),
+        ("4.0,4\n", "4.0,4\nExported in May,,,,\n", r"row 6: .* looks like a remark"),
         ("1.25", "1e99", r"row 3: f2 .* finite"),
         ("1.25", '"1,250"', r"row 3: f2 '1,250' .* thousands"),
         ("1.25", '"1,25"', r"row 2: f2 '0.5' .* decimal commas"),
@@ -97,10 +98,10 @@ def test_parquet(read, tmp_path):
         ("NA,café", "NA,café.", r"row 4: label 'café.' differs"),
         ("4.0,4\n", "4.0,4\nTotal,,,2.25,10\n", r"row 6: id 'Total'"),
         ("f10", "F2", r"two columns are named 'f2'"),
-        ("id,", "node,", r"no header row that names id"),
-        ("target", "to", r"no column 'target'"),
+        ("id,", "person,", r"no header row that names id.* dataset.id_column"),
+        ("target", "to", r"'to'.* dataset.source_column"),
         ("f10", "label_2", r"both 'label' and 'label_2'"),
-        ("target", "target,label", r"labels and splits of edges"),
+        ("target\nZoë,007\nNA,7", "target,label\nZoë,007,a\nNA,7,b", r"labels and splits of edges"),
     ],
 )
 def test_errors_name_file_row_and_cause(read, old, new, message):
@@ -134,8 +135,7 @@ def test_regression_multilabel_categories_and_edge_features(read):
     nodes = "id,label_big,label_red,city,note\na,1,1,Oslo,x\nb,0,,Bern,y\n"
     corpus = read(nodes, edges, category_columns=("City",), ignore_columns=("note",))
     assert (corpus.kind, corpus.class_names) == ("multilabel", ["big", "red"])
-    assert corpus.columns["x"] == ["city=Bern", "city=Oslo"]
-    assert corpus.data.x.tolist() == [[0, 1], [1, 0]]
+    assert corpus.categories["x"] == {0: ["Bern", "Oslo"]} and corpus.data.x.tolist() == [[1], [0]]
     with pytest.raises(InputError, match=r"'notes'.* Did you mean note"):
         read(nodes, edges, ignore_columns=("notes",))
 

@@ -11,7 +11,7 @@ from torch_geometric.graphgym.model_builder import create_model
 from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import activate
 from graphgym_ext.errors import InputError
-from graphgym_ext.runner.loader import data_key, load_corpus, load_split
+from graphgym_ext.runner.loader import data_key, load_corpus, load_data
 from graphgym_ext.runner.stock_loader import load_for_graphgym
 from graphgym_ext.transforms import DTPS, RWSE
 
@@ -49,24 +49,24 @@ def test_designs_share_a_corpus_unless_a_data_key_differs(use):
     assert data_key(cfg) != key and load_corpus(cfg).fingerprint != corpus.fingerprint
 
 
-def test_dtps_sees_features_as_loaded_and_runs_once(use, tmp_path, monkeypatch):
+def test_dtps_sees_features_before_their_removal_and_runs_once(use, tmp_path, monkeypatch):
     keys = {"gnn__head": "ledf", "dtps__k": 3, "dtps__similarity": "cosine"}
     use(**keys, dataset__remove_feature=True)
-    expected = DTPS(3, similarity="cosine")(load_corpus(cfg, False).data).edge_index_rewired
-    assert torch.equal(load_corpus(cfg).data.edge_index_rewired, expected)
+    expected = DTPS(3, similarity="cosine")(load_corpus(cfg).data).edge_index_rewired
+    assert torch.equal(load_data(cfg)[0].data.edge_index_rewired, expected)
     monkeypatch.setattr(DTPS, "forward", None)
     use(**keys | {"gnn__head": "node"}, rewire__method="dtps")
-    assert torch.equal(load_corpus(cfg).data.edge_index, expected)
+    assert torch.equal(load_data(cfg)[0].data.edge_index, expected)
 
 
 def test_link_preprocessing_never_reads_a_held_out_edge(use):
     use(dataset__task="link_pred", rwse__steps=3, rewire__method="dtps", dtps__k=0)
-    split = load_split(cfg, load_corpus(cfg), 0, 1)
-    edges = split.attrs["edge_index"]
+    corpus, split = load_data(cfg, 1)
+    edges = corpus.data.edge_index
     held_out = split.attrs["edge_label_index"][:, torch.cat([split.val, split.test])]
     assert not set(map(tuple, edges.T.tolist())) & set(map(tuple, held_out.T.tolist()))
     expected = RWSE(3)(Data(edge_index=edges, num_nodes=80)).pestat_RWSE
-    assert torch.equal(split.attrs["pestat_RWSE"], expected)
+    assert torch.equal(corpus.data.pestat_RWSE, expected)
 
 
 def test_the_task_follows_the_dataset_and_bad_names_fail_early():
@@ -89,13 +89,13 @@ def test_arguments_reach_a_pyg_class(use):
 
 def test_own_files_are_undirected_unless_told_and_edits_are_seen(use, tmp_path):
     keys = {"dataset__format": "files", "dataset__name": "g.npz"}
-    np.savez(tmp_path / "g.npz", edge_index=[[0], [1]], y=[0, 1])
+    np.savez(tmp_path / "g.npz", edge_index=[[0], [1]], y=[0, 1] * 5)
     use(**keys)
-    assert load_corpus(cfg).data.num_edges == 2
+    assert load_data(cfg)[0].data.num_edges == 2
     use(**keys, dataset__directed=True)
-    assert load_corpus(cfg).data.num_edges == 1
-    np.savez(tmp_path / "g.npz", edge_index=[[0, 1], [1, 2]], y=[0, 1, 0])
-    assert load_corpus(cfg).data.num_edges == 2
+    assert load_data(cfg)[0].data.num_edges == 1
+    np.savez(tmp_path / "g.npz", edge_index=[[0, 1], [1, 2]], y=[0, 1] * 6)
+    assert load_data(cfg)[0].data.num_edges == 2
 
 
 def test_a_users_loader_is_honoured_with_its_own_keys_and_splits(use, monkeypatch):
@@ -106,7 +106,7 @@ def test_a_users_loader_is_honoured_with_its_own_keys_and_splits(use, monkeypatc
     for count in (10, 12):
         use(dataset__format="mine", dataset__name="toy", dataset__task="graph", csbm__nodes=count)
         assert load_corpus(cfg).num_graphs == count
-        assert load_split(cfg, load_corpus(cfg), 0, 0).test.tolist() == [8, 9]
+        assert load_data(cfg)[1].test.tolist() == [8, 9]
     assert load_for_graphgym("mine", "toy", "") is None
     cfg.rwse.steps = 2
     assert create_loader()[2].dataset[0].pestat_RWSE.shape == (3, 2)
@@ -140,7 +140,7 @@ def test_beside_a_loader_that_claims_every_format(use, monkeypatch):
 )
 def test_stock_graphgym_trains_on_what_we_load(use, keys):
     use(**keys)
-    split = load_split(cfg, load_corpus(cfg), 0, 0)
+    split = load_data(cfg)[1]
     loaders = create_loader()
     model = create_model()
     for part, loader in zip(("train", "val", "test"), loaders, strict=True):
@@ -161,4 +161,4 @@ def test_stock_seeds_walk_through_the_folds_of_whole_graphs(use):
     assert sorted(tested) == list(range(1797))
     del dataset._data.train_graph_index, dataset._data.val_graph_index
     first = Batch.from_data_list([dataset[i] for i in range(3)]).edge_index
-    assert torch.equal(first, load_corpus(cfg).data.edge_index[:, : first.size(1)])
+    assert torch.equal(first, load_data(cfg)[0].data.edge_index[:, : first.size(1)])

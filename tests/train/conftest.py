@@ -4,7 +4,7 @@ from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.graphgym import register
 
 from graphgym_ext.config.template import resolve
-from graphgym_ext.runner import cohorts, loader
+from graphgym_ext.runner import cohorts, loader, runs
 from graphgym_ext.runner.runs import RunSpec, train_runs
 
 
@@ -93,16 +93,17 @@ def train(specs):
 @pytest.fixture
 def float64(monkeypatch):
     """Builds models, features and labels in double precision."""
-    load = loader.load_corpus
+    load = loader.load_data
 
     def load_doubled(*arguments):
         torch.set_default_dtype(torch.float32)
-        corpus = load(*arguments)
+        corpus, split = load(*arguments)
         torch.set_default_dtype(torch.float64)
         floats = {key: t.double() for key, t in corpus.data.items() if t.is_floating_point()}
-        return corpus.with_values(**floats)
+        return corpus.with_values(**floats), split
 
-    monkeypatch.setattr(loader, "load_corpus", load_doubled)
+    for module in (cohorts, runs):
+        monkeypatch.setattr(module, "load_data", load_doubled)
     monkeypatch.setattr(cohorts, "_on_device", type(cohorts._on_device)())
     yield
     torch.set_default_dtype(torch.float32)

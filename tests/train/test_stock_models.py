@@ -8,7 +8,6 @@ from torch_geometric.graphgym.models.layer import GATConv
 from graphgym_ext.compat import fast_layers
 from graphgym_ext.config.tree import activate
 from graphgym_ext.runner import cohorts
-from graphgym_ext.runner.loader import load_data
 from graphgym_ext.runner.models import build_model
 from graphgym_ext.runner.runs import count_params
 from graphgym_ext.train.forward import copied, make_batch
@@ -25,8 +24,8 @@ CASES = [
 
 def batch_of(spec):
     activate(spec.config)
-    corpus, split = load_data(spec.config)
-    return corpus, cohorts.device_data(spec.config, corpus, torch.device("cpu")).sample(split, 20)
+    corpus, split = cohorts.load_data(spec.config)
+    return corpus, cohorts.device_data(corpus, torch.device("cpu")).sample(split, 20)
 
 
 def assert_same_function(fast, stock, attributes):

@@ -75,9 +75,9 @@ class NodeModel(Module):
     def forward(self, x: Tensor, graph: Any) -> Tensor:
         return self.logits(x, self.prepare(x, graph) if isinstance(graph, Tensor) else graph)
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> Any:
+    def prepare(self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> Any:
         """Returns what :meth:`logits` needs of the graph: by default, GCN's operator."""
-        return adjacency(edge_index, len(x), "gcn", x.dtype)
+        return adjacency(edge_index, len(x), "gcn", x.dtype, weight)
 
     def logits(self, x: Tensor, graph: Any) -> Tensor:
         raise NotImplementedError

@@ -87,7 +87,7 @@ class MLP(Stack):
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
         return Dense(in_channels, out_channels)
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> Any:
+    def prepare(self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> Any:
         return ()
 
 
@@ -114,9 +114,10 @@ class GIN(Stack):
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
         return Isomorphism(in_channels, out_channels, self.layers)
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> SparseMatrix:
+    def prepare(self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> SparseMatrix:
         loops = torch.arange(len(x), device=edge_index.device).expand(2, -1)
-        return adjacency(torch.cat([edge_index, loops], dim=1), len(x), "sum", x.dtype)
+        weight = None if weight is None else torch.cat([weight, weight.new_ones(len(x))])
+        return adjacency(torch.cat([edge_index, loops], dim=1), len(x), "sum", x.dtype, weight)
 
 
 class APPNP(Stack):

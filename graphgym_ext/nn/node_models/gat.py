@@ -36,9 +36,12 @@ class GAT(Stack):
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
         return Attend(in_channels, out_channels, 1 if last else self.heads, self.layers.dropout)
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> dict[int, SparseMatrix]:
+    def prepare(
+        self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None
+    ) -> dict[int, SparseMatrix]:
         return {
-            heads: attention_graph(edge_index, len(x), heads, x.dtype) for heads in {1, self.heads}
+            heads: attention_graph(edge_index, len(x), heads, x.dtype, weight)
+            for heads in {1, self.heads}
         }
 
 

@@ -46,7 +46,9 @@ class H2GCN(NodeModel):
         self.act = layers.activation()
         self.lin_out = linear(width * (2 ** (layers.num_layers + 1) - 1), layers.out_channels)
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> tuple[Ring, ...]:
+    def prepare(
+        self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None
+    ) -> tuple[Ring, ...]:
         edges = to_scipy_sparse_matrix(remove_self_loops(edge_index)[0], num_nodes=len(x))
         one = (edges + edges.T).tocsr().astype(bool)
         pairs = np.minimum(one @ np.diff(one.indptr).astype(np.int64), len(x)).sum()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import add_remaining_self_loops, degree
+from torch_geometric.utils import add_remaining_self_loops, scatter
 
 from graphgym_ext.nn.node_models.base import Layers
 from graphgym_ext.nn.node_models.classic import MLP
@@ -64,10 +64,13 @@ class NDLS(MLP):
         self.steps, self.epsilon = steps, epsilon
         self.label_steps, self.label_epsilon = label_steps, label_epsilon
 
-    def prepare(self, x: Tensor, edge_index: Tensor) -> tuple[Tensor, Walk]:
-        edge_index, _ = add_remaining_self_loops(edge_index, num_nodes=len(x))
-        mass = degree(edge_index[1], len(x), x.dtype)
-        walk = Walk(adjacency(edge_index, len(x), "mean", x.dtype), mass / mass.sum())
+    def prepare(
+        self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None
+    ) -> tuple[Tensor, Walk]:
+        weight = torch.ones_like(edge_index[0]) if weight is None else weight
+        edge_index, weight = add_remaining_self_loops(edge_index, weight.to(x.dtype), 1, len(x))
+        mass = scatter(weight, edge_index[1], dim_size=len(x))
+        walk = Walk(adjacency(edge_index, len(x), "mean", x.dtype, weight), mass / mass.sum())
         # Smoothed features are dense, so sparse ones are made dense once, by the copy.
         return walk.smooth(x.clone(), self.steps, self.epsilon), walk
 

@@ -37,6 +37,7 @@ def render(study: Study, **content: Any) -> bytes:
     }
     records = [record for stored in study.designs for record in stored.ok]
     versions = {f"{name} {version}" for run in records for name, version in run.versions.items()}
+    plans = {id(stored.plan): stored.plan for stored in study.designs}.values()
     page = _TEMPLATES.get_template("report.html").render(
         study=study,
         name=study.folder.resolve().name,
@@ -44,6 +45,7 @@ def render(study: Study, **content: Any) -> bytes:
         details=Markup(to_json(details).decode().replace("<", "\\u003c")),
         devices=sorted({run.device for run in records if run.device}),
         versions=sorted(versions),
+        understood={n: lines for plan in plans for n, lines in plan.understood.items()},
         version=__version__,
         **content,
     )
