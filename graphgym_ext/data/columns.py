@@ -51,7 +51,7 @@ def read_features(
         if column not in table:
             raise InputError(f"{table.path} has no column {column!r}, which the model reads.")
         if column in categories:
-            values[place], kinds = pd.factorize(table.keys(column), sort=True)
+            values[place], kinds = pd.factorize(table.loose_keys(column), sort=True)
             if len(kinds) > MAX_CATEGORIES:
                 raise InputError(
                     f"{table.path}: {column} has {len(kinds):,} categories. The limit is "

@@ -131,7 +131,7 @@ def _with_features(
         if skipped := ", ".join(f"{name} ({why})" for name, why in found.skipped.items()):
             notes.append(f"Not {'node' if key == 'x' else 'edge'} features: {skipped}.")
     weighted = reading.column("weight") != "none" and not reading.first_release
-    if weighted and "weight" in edges and not edges.gaps("weight").all():
+    if weighted and "weight" in edges and (like or not edges.gaps("weight").all()):
         cause = "To read it only as a feature, set dataset.weight_column to none."
         weight = edges.numbers("weight", cause)
         edges.refuse(weight < 0, "weight", f"is negative. {cause}")

@@ -87,8 +87,7 @@ def _classes(table: Table, column: str, missing: str) -> tuple[Tensor, list[str]
 
     first = pd.DataFrame({"key": keys, "name": table.text(column), "number": numbers})
     first = first[keys != ""].drop_duplicates("key")
-    loose = first.key.str.normalize("NFKC").str.casefold().str.rstrip(".")
-    twin = loose.duplicated() & (first.key.str.len() > 2)
+    twin = table.loose_keys(column)[first.index].duplicated()
     cause = "differs from an earlier class only as a slip would. Spell both alike, or rename one."
     table.refuse(keys.isin(first.key[twin]), column, cause)
     first = first.sort_values("number" if numeric else "key")
@@ -152,6 +151,6 @@ def read_times(table: Table, column: str) -> Tensor:
 
 
 def read_groups(table: Table, column: str, known: Tensor) -> Tensor:
-    keys = table.keys(column)
+    keys = table.loose_keys(column)
     table.refuse((keys == "").to_numpy(bool) & known.numpy(), column, "")
     return torch.tensor(pd.factorize(keys, sort=True)[0])

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import cumsum
 
 from graphgym_ext.data.corpus import Corpus
+from graphgym_ext.data.names import natural
 from graphgym_ext.data.ogb import import_ogb
 from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError, require
@@ -86,7 +87,7 @@ def label_columns(table: "Table", reading: Reading) -> list[str]:
     """Takes a table's only other column for the label, or several if each is 0, 1 or empty."""
     from graphgym_ext.data.columns import why_no_feature
 
-    columns = list(table.cells)
+    columns = sorted(table.cells, key=natural)
     if len(columns) > 1:
         columns = [column for column in columns if not why_no_feature(table, column)]
     flags = all((table.keys(c).isin(["0", "1"]) | table.gaps(c)).all() for c in columns)

@@ -124,13 +124,14 @@ def _follows_rows(text: str, number: int, separator: str) -> bool:
 def _bare_edges(path: Path, text: str, kind: str, reading: Reading) -> tuple[int, str, list[str]]:
     """Names the columns of an edge list that has no header."""
     number, line = next((n for n in _first_lines(text) if n[1][0] not in "#%"), (1, ""))
-    separator = next((mark for mark in _SEPARATORS if mark in line), ",")
+    separator = next((mark for mark in "\t;|, " if mark in line), ",")
     first = _names(line, separator)
     if kind != "edges" or len(first) < 2:
         raise _no_header(path, kind, first)
     names = ["source", "target", *(f"column{place + 1}" for place in range(2, len(first)))]
-    # Of three columns the last is by custom a weight, but Unix times are as common.
-    if len(first) == 3 and re.fullmatch(r"\d{0,8}([.,]\d*)?(e-?\d+)?", first[2]):
+    # A third column of numbers is by custom a weight, unless it holds Unix times.
+    number_or_gap = r"(?!\d{9}|\d{4}-)[-+\d.,]*(e[-+]?\d+)?|nan?|n/a"
+    if len(first) > 2 and not any(first[3:]) and re.fullmatch(number_or_gap, first[2]):
         named = {column_name(name) for _, name in reading.named}
         names[2] = names[2] if names[2] in named else "weight"
     return number - 1, separator, names

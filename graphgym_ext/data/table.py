@@ -57,6 +57,12 @@ class Table:
         """Returns text to compare by, in which 7.0 is 7: a spreadsheet may write either."""
         return self.text(column).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
 
+    def loose_keys(self, column: str) -> pd.Series:
+        """Returns keys that are equal where words differ only by case or a last full stop."""
+        codes, keys = pd.factorize(self.keys(column))
+        loose = keys.str.normalize("NFKC").str.casefold().str.rstrip(".")
+        return pd.Series(loose.where(keys.str.len() > 2, keys)[codes], self.cells.index)
+
     def numbers(self, column: str, advice: str = "", skip: pd.Series | None = None) -> np.ndarray:
         """Returns a column of finite numbers, with NaN in the rows to ``skip``."""
         values = self.cells[column]

@@ -104,3 +104,27 @@ def test_a_designs_folder_gives_the_ensemble(tables, train, cli, kind, shared):
     assert code == 0 and ("test " in said.replace("a test for", "")) == shared
     if not shared:
         assert out["trained_in"].tolist() == sum(t["split"] == "train" for t in each).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "fingerprint"),
+    [("own", "b596a4612da41472d8a90f69f864580a"), ("g.npz", "83d659860e8b7b79c1ce5b3e214d25b2")],
+)
+def test_conventions_1_read_files_as_the_first_release_did(train, name, fingerprint):
+    """The fingerprints are those of commit 5c6df32, whose runs need them in order to predict."""
+    rows = np.arange(30)
+    nodes = {
+        "id": rows,
+        "label": rows % 2,
+        "index": rows,
+        "train_mask": rows < 20,
+        "city": rows % 3,
+    }
+    Path("own").mkdir()
+    pd.DataFrame(nodes).to_csv("own/nodes.csv", index=False)
+    edges = pd.DataFrame({"source": rows, "target": rows // 2, "weight": rows % 4})
+    edges.to_csv("own/edges.csv", index=False)
+    arrays = {"x": np.eye(30), "y": rows % 5 - 2, "train_idx": rows[:20], "train_mask": rows < 20}
+    np.savez("g.npz", edge_index=[rows, rows // 2], **arrays)
+    run = train(name, 1, dataset__conventions=1, dataset__category_columns=["city"])
+    assert run.record["data_fingerprint"] == fingerprint

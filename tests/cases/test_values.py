@@ -75,7 +75,7 @@ def test_targets_are_scaled_and_answers_are_in_the_users_units(tables, train):
     price = (3e5 + 5e4 * own.nodes["f0"]).round()
     run = train(
         own.save(nodes=own.nodes.assign(label=price)),
-        60,
+        150,
         dataset__task_type="regression",
         model__type="mlp",
     )
@@ -234,3 +234,12 @@ def test_normalised_rows_and_catalogue_data_stay_as_they_are(tables, train):
     graph = Data(x, torch.tensor(own.ends), y=torch.tensor(own.y))
     assert torch.equal(train(data=graph, epochs=1).done.trained().corpus.data.x, x)
     assert train(epochs=1, dataset__name="CSBM").done.trained().corpus.data.x.min() >= 0
+
+
+def test_slips_in_a_category_make_no_new_one(tables, train):
+    own = tables()
+    city = own.rng.choice(["Zürich", "Oslo"], 300).astype(object)
+    keys = {"dataset__category_columns": ["city"]}
+    clean = train(own.save(nodes=own.nodes.assign(city=city)), **keys).curves()
+    city[:3] = [city[0].upper(), f"{city[1]}.", f" {city[2]}"]
+    assert train(own.save(nodes=own.nodes.assign(city=city)), **keys).curves().equals(clean)
