@@ -24,6 +24,13 @@ declare(
         "How steps run; `auto` chooses by device and model.",
         ("auto", "plain", "captured", "stacked"),
     ),
+    Key(
+        "train.batch_order",
+        "auto",
+        "`aligned` puts an epoch's random batches in an order of sizes that all runs share, so "
+        "that stacks need little padding. `auto` does so on a GPU.",
+        ("auto", "aligned", "shuffled"),
+    ),
     Key("train.ckpt_best", True, "GraphGPS's switch. The best weights are kept either way."),
     Key(
         "optim.first_weight_decay",

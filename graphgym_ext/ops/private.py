@@ -2,12 +2,15 @@
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = ["DispatchMode", "tree_map_only"]
+__all__ = ["DispatchMode", "tree_leaves", "tree_map_only"]
 
 is_vmapped = torch._C._functorch.is_batchedtensor
+outside_transforms = temporarily_clear_interpreter_stack
+INDEX_PUT = torch.ops.aten._index_put_impl_
 int8_product = torch._int_mm
 multiplies_bytes = torch.cpu._is_vnni_supported
 FUSED_STEPS = {"adam": torch._fused_adam_, "adamW": torch._fused_adamw_}

@@ -3,16 +3,15 @@
 Shapes: the matrix is ``[M, N]`` with ``E`` entries, features are ``[N, F]``, and ``R`` runs stack.
 """
 
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from graphgym_ext.ops import private
+from graphgym_ext.ops.fused import Kernel
 
 Norm = Literal["sum", "mean", "gcn", "gcn_out", "loops"]
 
@@ -123,34 +122,22 @@ def adjacency(
 
 def _multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
     x = x.detach().contiguous()
-    eager_gpu = x.is_cuda and not torch.compiler.is_compiling()
-    if eager_gpu and x.dtype == torch.float32 and x.numel() and len(col) and len(start):
-        with torch.cuda.device(x.device):
-            return _gpu_kernel(x.device)(start, col, value, x)
-    return _reference(start, col, value, x)
+    if _KERNEL.serves(x) and len(col) and len(start):
+        return _KERNEL.launch((start, col, value, x), ())[0]
+    return _reference(start, col, value, x)[0]
 
 
-def _reference(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
+def _reference(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> list[Tensor]:
     # A weighted embedding bag is a CSR product. Unlike torch.sparse.mm it takes plain tensors,
     # never reads from the device, and sums in a fixed order.
-    return torch.embedding_bag(x, col, start, per_sample_weights=value)[0]
+    return [torch.embedding_bag(x, col, start, per_sample_weights=value)[0]]
 
 
-@cache
-def _gpu_kernel(device: torch.device) -> Callable[..., Tensor]:
-    """Returns the Triton kernel if it builds here, which takes a C compiler, and is right."""
-    entries = torch.arange(40, device=device)
-    sample = (entries[:6] ** 2, entries % 8, entries.float(), entries.float().view(8, 5))
-    try:
-        from graphgym_ext.ops.sparse_kernel import multiply
+def _sample() -> tuple[list[Tensor], list[float]]:
+    return [torch.arange(6) ** 2, torch.arange(40) % 8, torch.randn(40), torch.randn(8, 5)], []
 
-        if torch.equal(multiply(*sample), _reference(*sample)):
-            return multiply
-        cause = "it gave a wrong result"
-    except Exception as error:
-        cause = repr(error)
-    warnings.warn(f"Sparse products do without the Triton kernel: {cause}", stacklevel=1)
-    return _reference
+
+_KERNEL = Kernel("sparse_product", _reference, _sample)  # It has no axis of runs.
 
 
 class _Product(torch.autograd.Function):

@@ -39,6 +39,8 @@ class RunRecord:
     constant: float | None = None  # What a constant predictor scores in place of ``test``.
     item_se: float | None = None  # The standard error of that score over its items.
     code: str | None = None  # A hash of the user's code that it ran.
+    shared_device: bool = False  # Whether other runs trained on it within ``time_s``.
+    kernels: dict[str, str] = field(default_factory=dict)  # "triton", or why one was not used.
 
 
 @dataclass

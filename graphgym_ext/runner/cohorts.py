@@ -39,12 +39,16 @@ _on_device: dict[tuple[str, torch.device], engine.DeviceData] = {}
 
 @dataclass(frozen=True)
 class RunSpec:
-    """A run to train: a resolved config, and its ``repeat``-th model seed."""
+    """A run to train: a resolved config, and its ``repeat``-th model seed.
+
+    ``unsafe`` is the reason, if an earlier worker has found that it cannot be captured.
+    """
 
     id: str
     config: Config
     seed: int
     repeat: int
+    unsafe: str | None = None
 
 
 def cohort_key(config: Config) -> str:
@@ -58,16 +62,25 @@ def cohort_key(config: Config) -> str:
     return json.dumps(shared, sort_keys=True, default=str)
 
 
-def feed_key(corpus: Corpus, split: Split) -> str:
-    """Returns a key that is equal for runs that can share their inputs and their objective."""
+def objective_key(corpus: Corpus) -> str:
+    """Returns a key that is equal for runs with the same inputs and the same fitted loss."""
     fit = corpus.fit or Fit()
+    return digest(corpus.view, fit.targets, fit.class_counts)
+
+
+def feed_key(corpus: Corpus, split: Split) -> str:
+    """Returns a key that is equal for runs that one feed can serve."""
     apart = [*split.graphs.values(), split.train, split.val] if split.graphs else []
-    return digest(corpus.view, fit.targets, fit.class_counts, len(split.test) > 0, *apart)
+    return digest(objective_key(corpus), len(split.test) > 0, *apart)
 
 
 def device_data(corpus: Corpus, device: torch.device) -> engine.DeviceData:
     """Returns a prepared corpus on the device, where it stays for the next runs."""
     return remember(_on_device, 2, (corpus.view, device), lambda: engine.to_device(corpus, device))
+
+
+def forget_device_data() -> None:
+    _on_device.clear()
 
 
 def ready_model(
@@ -102,6 +115,8 @@ def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> 
         metric=goal.selection,
         higher_is_better=higher_is_better(config, goal.selection),
         batch_size=train["batch_size"],
+        aligned=train["batch_order"] == "aligned"
+        or (train["batch_order"] == "auto" and device.type == "cuda"),
         accumulate=optim["batch_accumulation"],
         eval_period=train["eval_period"],
         train_metrics=not train["skip_train_eval"],

@@ -13,6 +13,7 @@ from graphgym_ext import __version__
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.regions import regions
 from graphgym_ext.data.splits import Split
+from graphgym_ext.ops import fused
 from graphgym_ext.results.record import RunRecord, RunResult
 from graphgym_ext.runner.cohorts import RunSpec
 from graphgym_ext.train import items, resume
@@ -54,6 +55,7 @@ def finished(
         params=params,
         time_s=outcome.seconds,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        kernels=dict(fused.VERDICTS) if device.type == "cuda" else {},
         data_fingerprint=loaded.fingerprint,
         **fields,
     )

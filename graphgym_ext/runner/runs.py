@@ -4,7 +4,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +23,24 @@ from graphgym_ext.runner.cohorts import (
     cohort_key,
     device_data,
     feed_key,
+    forget_device_data,
     needs_plain_path,
+    objective_key,
     ready_model,
 )
 from graphgym_ext.runner.loader import load_corpus, load_data
 from graphgym_ext.runner.models import foreign_parts
 from graphgym_ext.runner.objective import check_split, objective
 from graphgym_ext.train import engine, resume
+from graphgym_ext.train.lanes import STREAMS, Lanes, Turn
+from graphgym_ext.train.loop import Cohort
 from graphgym_ext.train.mini_batch import num_batches
-from graphgym_ext.train.spec import PathName, UnsafeError
+from graphgym_ext.train.spec import BrokenCaptureError, PathName, UnsafeError
 
 _CPU = torch.device("cpu")
 _PROGRESS_SECONDS = 0.25
 _LARGEST_COHORT = 256
+_WORTH_CAPTURING = 20  # Steps to go, for which a smaller cohort repays its captures.
 
 
 def count_params(config: Config) -> int:
@@ -70,48 +75,74 @@ def _refusal(path: str, reason: str) -> str:
     return f"train.path is {path}, but {reason}. With train.path auto it takes a slower path."
 
 
+class NeedsNewProcessError(RuntimeError):
+    """This process can use its GPU no more. ``specs`` are to train elsewhere as they are here."""
+
+    def __init__(self, specs: list[RunSpec]) -> None:
+        self.specs = specs
+
+
 def train_runs(
     runs: Iterable[RunSpec],
     device: torch.device | str,
     scratch: Path | None = None,
     progress: Callable[[int], None] | None = None,
+    can_restart: bool = False,
 ) -> Iterator[RunResult]:
     """Yields a result for each run, failed ones too.
 
     Args:
         scratch: Where unfinished runs leave checkpoints, and where they resume from.
         progress: Called now and then with the run-epochs trained since its last call.
+        can_restart: Whether the caller can act on a ``NeedsNewProcessError``.
     """
     device = torch.device(device)
     if device.type == "cuda":
         device = torch.device("cuda", device.index or 0)
         torch.cuda.set_device(device)
-    trainer = _Trainer(device, scratch and Path(scratch), progress or (lambda epochs: None))
-    return engine.interleave(trainer.cohorts(runs), device)
+    lanes, progress = Lanes(device), progress or (lambda epochs: None)
+    trainer = _Trainer(device, lanes, scratch and Path(scratch), progress, can_restart)
+    return lanes.run(trainer.cohorts(runs))
 
 
 @dataclass
 class _Trainer:
     device: torch.device
+    lanes: Lanes
     scratch: Path | None
     progress: Callable[[int], None]
+    can_restart: bool
+    # Each lane's last cohort, for its captures. They hold their stream's cuBLAS workspace.
+    ended: dict[int, tuple[Hashable, Cohort]] = field(default_factory=dict)
 
-    def cohorts(self, specs: Iterable[RunSpec]) -> Iterator[Iterator[RunResult | None]]:
+    def cohorts(self, specs: Iterable[RunSpec]) -> Iterator[Iterator[RunResult | Turn]]:
         """Yields a generator for each cohort. On a CPU a stack is no faster than its runs alone."""
-        free = torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else 2**33
+        free = 2**33
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+            free = torch.cuda.mem_get_info(self.device)[0]
         stacks: dict[Hashable, list[RunSpec]] = defaultdict(list)
         for spec in specs:
             path = spec.config["train"]["path"]
+            if spec.unsafe and path != "auto":
+                yield iter([records.failed(spec, _refusal(path, spec.unsafe))])
+                continue
             if path == "auto":
-                path = "captured" if self.device.type == "cpu" else "stacked"
+                path = (
+                    "plain"
+                    if spec.unsafe
+                    else "captured"
+                    if self.device.type == "cpu"
+                    else "stacked"
+                )
             if path == "stacked":
                 stacks[cohort_key(spec.config)].append(spec)
             else:
-                yield self.attempt([spec], path, None)
+                yield self.attempt([spec], path, spec.unsafe)
         for group in stacks.values():
             reason = None
             try:
-                cohorts = self._divide(group, free // (engine.STREAMS + 1))
+                cohorts = self._divide(group, free // (STREAMS + 1))
             except Exception:  # If a run's data or model is the cause, it will fail alone.
                 cohorts, reason = [[spec] for spec in group], traceback.format_exc()
             for cohort in cohorts:
@@ -119,7 +150,7 @@ class _Trainer:
 
     def attempt(
         self, specs: list[RunSpec], path: PathName, reason: str | None
-    ) -> Iterator[RunResult | None]:
+    ) -> Iterator[RunResult | Turn]:
         """Trains on this path. On failure it tries smaller cohorts and, under auto, slower paths.
 
         ``reason`` says why it is not on the fastest: a sentence, or else a traceback.
@@ -128,21 +159,30 @@ class _Trainer:
         if path == "stacked" and len(specs) == 1 and not chosen:
             path = "captured"
         size = 0 if chosen else 1  # Of the cohorts to try next, if any.
+        shared, lacks_room = self.lanes.crowded or bool(self.ended), False
         try:
-            results = yield from self._train(specs, path, reason)
+            yield from self._train(specs, path, reason)
+            return
         except (torch.OutOfMemoryError, MemoryError):
             size, error = (len(specs) + 1) // 2, traceback.format_exc()
-            reason = f"the {path} path ran out of memory"
+            if not (lacks_room := shared or self.lanes.crowded or bool(self.ended)):
+                reason = f"the {path} path ran out of memory"
         except InputError as refusal:
             size, error, reason = 1, str(refusal), "another run of its cohort was refused"
         except UnsafeError as unsafe:
+            if isinstance(unsafe, BrokenCaptureError) and self.can_restart:
+                raise NeedsNewProcessError(
+                    [replace(s, unsafe=str(unsafe)) for s in specs]
+                ) from None
             error, reason = _refusal(path, str(unsafe)), str(unsafe)
         except Exception:
             error = reason = traceback.format_exc()
-        else:
-            yield from results
-            return
-        if len(specs) > 1 and size:
+        if lacks_room:
+            yield Turn.ALONE
+            self.ended.clear()
+            forget_device_data()
+            yield from self.attempt(specs, path, reason)
+        elif len(specs) > 1 and size:
             for start in range(0, len(specs), size):
                 yield from self.attempt(specs[start : start + size], path, reason)
         elif chosen or path == "plain":
@@ -175,24 +215,50 @@ class _Trainer:
             for part in range(parts)
         ]
 
-    def _train(self, specs: list[RunSpec], path: PathName, reason: str | None) -> Any:
-        started = time.perf_counter()
-        cohort = build_cohort(specs, path, self.device)
-        loaded = load_corpus(specs[0].config)
-        scratch = self.scratch if specs[0].config["train"]["enable_ckpt"] else None
-        checkpoints = [resume.load(scratch, spec.id) or {} for spec in specs]
-        if all(saved.get("captured") == (path != "plain") for saved in checkpoints):
-            cohort.restore(checkpoints)
-        del checkpoints
-        reported = 0
-        for _ in cohort.train(scratch):
-            if time.perf_counter() - started > _PROGRESS_SECONDS:
-                self.progress((cohort.done - reported) * len(specs))
-                started, reported = time.perf_counter(), cohort.done
-            yield None
-        self.progress((cohort.done - reported) * len(specs))
-        how = {"path": path, "path_reason": None if path == "stacked" else reason}
-        return [
-            records.finished(spec, run, outcome, cohort, loaded, **how)
-            for spec, run, outcome in zip(specs, cohort.runs, cohort.outcomes(), strict=True)
-        ]
+    def _train(
+        self, specs: list[RunSpec], path: PathName, reason: str | None
+    ) -> Iterator[RunResult | Turn]:
+        """Takes each run out of ``specs`` as it yields its result."""
+        config, first, shared = specs[0].config, len(specs), False
+        scratch = self.scratch if config["train"]["enable_ckpt"] else None
+        states = [resume.load(scratch, spec.id) or {} for spec in specs]
+        while specs:
+            cohort = build_cohort(specs, path, self.device)
+            key = cohort_key(config), objective_key(cohort.runs[0].corpus), cohort.layout
+            if self.ended.get(self.lanes.lane, [None])[0] == key:
+                cohort.take_over(self.ended[self.lanes.lane][1])
+            self.ended.pop(self.lanes.lane, None)
+            alike = len({saved.get("done") for saved in states}) == 1
+            if alike and all(saved.get("captured") == (path != "plain") for saved in states):
+                cohort.restore(states)
+            states, going = [], []
+            shown, reported = time.perf_counter(), cohort.done if len(specs) < first else 0
+            for _ in cohort.train(scratch):
+                if time.perf_counter() - shown > _PROGRESS_SECONDS:
+                    self.progress((cohort.done - reported) * len(specs))
+                    shown, reported = time.perf_counter(), cohort.done
+                shared |= self.lanes.crowded
+                steps_left = (cohort.settings.max_epoch - cohort.done) * cohort.feed.steps
+                if 2 * sum(cohort.going) <= len(specs) and steps_left >= _WORTH_CAPTURING:
+                    going = [index for index, active in enumerate(cohort.going) if active]
+                    states = list(map(cohort.save, going))
+                    break
+                yield Turn.PAUSE
+            self.progress((cohort.done - reported) * len(specs))
+            how: dict[str, Any] = {
+                "path": path,
+                "path_reason": None if path == "stacked" else reason,
+            }
+            how |= {"shared_device": shared or self.lanes.crowded or first > 1}
+            stopped = [index for index in range(len(specs)) if index not in going]
+            results = [
+                records.finished(
+                    specs[i], cohort.runs[i], outcome, cohort, load_corpus(config), **how
+                )
+                for i, outcome in zip(stopped, cohort.outcomes(stopped), strict=True)
+            ]
+            if cohort.layout and not going:
+                self.ended[self.lanes.lane] = key, cohort
+            specs[:] = [specs[index] for index in going]
+            del cohort
+            yield from results

@@ -21,6 +21,7 @@ class Site:
     device: str
     scratch: Path | None
     progress: Callable[[int], None] | None = None
+    can_restart: bool = True  # Whether another worker takes over if this one exits.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class Lost:
     """Stands for results that never came, because the worker died."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class Again:
+    """In place of a key's result: its worker is about to exit, and the next is to get this."""
+
+    work: Any
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,8 @@ class Pool(Executor):
                     raise message
                 if isinstance(message, int):
                     progress(message)
+                elif isinstance(message, tuple) and isinstance(message[1], Again):
+                    running[handle][message[0]] = message[1].work
                 elif isinstance(message, tuple):
                     del running[handle][message[0]]
                     yield message

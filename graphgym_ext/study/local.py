@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, NamedTuple
 
 import loky
 import torch
@@ -25,11 +25,37 @@ from graphgym_ext.study.luggage import Luggage
 _TICK_S = 0.25
 
 
-def devices(accelerator: str) -> list[str]:
-    """Returns the devices that ``accelerator`` stands for, without initialising CUDA."""
-    gpus = [] if accelerator == "cpu" else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+class Cards(NamedTuple):
+    number: int
+    survive_fork: bool
+
+
+def find_cards() -> Cards:
+    """Counts the GPUs in a child, since under MIG or without NVML, counting them starts CUDA."""
+    if not torch.backends.cuda.is_built():
+        return Cards(torch.cuda.device_count(), True)
+    child = multiprocessing.get_context("fork").Process(target=_exit_with_count)
+    child.start()
+    child.join()
+    if child.exitcode and child.exitcode > 0:
+        return Cards(child.exitcode, True)
+    count = torch.cuda.device_count()  # There are none, or this process has started CUDA.
+    return Cards(count, count == 0)
+
+
+def _exit_with_count() -> None:
+    try:
+        torch.cuda.init()
+        os._exit(torch.cuda.device_count())
+    finally:
+        os._exit(0)
+
+
+def devices(accelerator: str, count: int) -> list[str]:
+    """Returns the devices that ``accelerator`` stands for, among ``count`` GPUs."""
+    gpus = [f"cuda:{i}" for i in range(count)]
     if accelerator in ("cpu", "auto"):
-        return gpus or ["cpu"]
+        return gpus if gpus and accelerator == "auto" else ["cpu"]
     chosen = [gpu for gpu in gpus if accelerator in ("cuda", gpu)]
     if not chosen:
         raise InputError(f"accelerator is {accelerator}, but PyTorch sees {len(gpus)} GPUs here.")
@@ -38,26 +64,19 @@ def devices(accelerator: str) -> list[str]:
 
 def local_executor(accelerator: str, workers: int | None, threads: int) -> Executor:
     """Returns an executor with, by default, a worker for each GPU or else for each usable core."""
-    found = devices(accelerator)
+    cards = find_cards()
+    found = devices(accelerator, cards.number)
     if workers == 0:
         return InProcess(found[0])
     if workers is None and found == ["cpu"]:
         workers = max(1, loky.cpu_count() // threads)  # It heeds affinity and cgroup quotas.
-    return Forked(found, workers or len(found), threads)
+    return Forked(found, workers or len(found), cards.survive_fork and _can_fork(threads))
 
 
 def _can_fork(threads: int) -> bool:
-    """CUDA and OpenMP do not survive a fork. Our commands start neither, but a script may have."""
-    if sys.platform == "darwin":  # Its system libraries, which urllib calls, crash in a fork.
-        return False
-    cuda_untouched = (
-        os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") or not torch.cuda.device_count()
-    )
-    openmp_unused = threads == 1 or (os.getenv("OMP_NUM_THREADS"), torch.get_num_threads()) == (
-        "1",
-        1,
-    )
-    return bool(cuda_untouched and openmp_unused and not torch.cuda.is_initialized())
+    """OpenMP does not survive a fork, and nor do the libraries that urllib calls on macOS."""
+    openmp_unused = (os.getenv("OMP_NUM_THREADS"), torch.get_num_threads()) == ("1", 1)
+    return sys.platform != "darwin" and (threads == 1 or openmp_unused)
 
 
 class InProcess(Executor):
@@ -72,7 +91,7 @@ class InProcess(Executor):
         self, function: Function, parcels: Iterable[Parcel], progress: Callable[[int], None]
     ) -> Iterator[tuple[Any, Any]]:
         for parcel in parcels:
-            yield from function(parcel, Site(self.device, self.scratch, progress))
+            yield from function(parcel, Site(self.device, self.scratch, progress, False))
 
     def describe(self) -> str:
         return f"{self.device}, in this process"
@@ -88,8 +107,8 @@ class _Worker:
 class Forked(Pool):
     """Workers forked from this process, which spares them its imports, or else started afresh."""
 
-    def __init__(self, devices: list[str], workers: int, threads: int = 1) -> None:
-        self.devices, self.threads = devices[:workers], threads
+    def __init__(self, devices: list[str], workers: int, fork: bool = True) -> None:
+        self.devices, self.fork = devices[:workers], fork
         self.workers = workers
         self.on_gpu = devices != ["cpu"]
         self._pool: dict[Connection, _Worker] = {}
@@ -142,10 +161,9 @@ class Forked(Pool):
         load = Counter(worker.device for worker in self._pool.values())
         device = min(self.devices, key=load.__getitem__)
         # Unlike spawn, loky does not run the user's script again in the worker.
-        fork = _can_fork(self.threads)
-        context: Any = multiprocessing.get_context("fork" if fork else "loky")
+        context: Any = multiprocessing.get_context("fork" if self.fork else "loky")
         ours, theirs = context.Pipe()
-        luggage = None if fork else self.luggage
+        luggage = None if self.fork else self.luggage
         process = context.Process(target=_serve, args=(theirs, device, os.getpid(), luggage))
         # The worker inherits this mask, which leaves Ctrl-C to us.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -14,9 +14,16 @@ from graphgym_ext.results import RunResult
 from graphgym_ext.runner import budget
 from graphgym_ext.runner.loader import load_corpus
 from graphgym_ext.runner.objective import objective
-from graphgym_ext.runner.runs import RunSpec, check_design, cohort_key, count_params, train_runs
+from graphgym_ext.runner.runs import (
+    NeedsNewProcessError,
+    RunSpec,
+    check_design,
+    cohort_key,
+    count_params,
+    train_runs,
+)
 from graphgym_ext.runner.understood import describe
-from graphgym_ext.study.executor import Site
+from graphgym_ext.study.executor import Again, Site
 
 
 @dataclass(frozen=True)
@@ -97,12 +104,16 @@ def _check(config: Config, try_out: bool) -> bool:
         return False
 
 
-def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult]]:
+def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult | Again]]:
     """Trains runs, and yields each as it ends."""
-    device = _select(site)
-    for result in train_runs(list(runs.values()), device, site.scratch, site.progress):
-        if result.record.status == "failed" and device.type == "cuda":
-            # After a device-side fault every later run would fail too. This then raises, the
-            # worker dies, and a fresh one takes over.
-            torch.cuda.synchronize(device)
-        yield result.record.id, result
+    device, specs = _select(site), list(runs.values())
+    try:
+        for result in train_runs(specs, device, site.scratch, site.progress, site.can_restart):
+            if result.record.status == "failed" and device.type == "cuda":
+                # After a device-side fault every later run would fail too. This then raises, the
+                # worker dies, and a fresh one takes over.
+                torch.cuda.synchronize(device)
+            yield result.record.id, result
+    except NeedsNewProcessError as broken:
+        yield from ((spec.id, Again(spec)) for spec in broken.specs)
+        raise SystemExit(1) from None

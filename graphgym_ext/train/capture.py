@@ -2,19 +2,22 @@
 
 import gc
 from collections.abc import Callable, Hashable
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from graphgym_ext.train.spec import UnsafeError
+from graphgym_ext.train.spec import BrokenCaptureError, UnsafeError
 from graphgym_ext.train.tape import Guard, record
 
 Step = Callable[[], Tensor]
+Values = dict[str, Tensor]
 
 # How far replays may be from plain steps, as a share of how far those moved. A tape repeats the
-# same sums. A GPU orders some of them anew each time, and Adam turns a gradient that is only such
-# noise into a full step. A frozen learning rate is off by a half.
-_TOLERANCE = {"cpu": 1e-3, "cuda": 0.2}
+# same sums. A GPU, or a faster kernel, orders some of them anew, and Adam turns a gradient that is
+# only such noise into a full step. A frozen learning rate is off by a half.
+_SAME_SUMS, _OTHER_SUMS = 1e-3, 0.2
+_ROUNDING = 1e-5  # Of a value's own size, for one that has not moved or was infinite.
 
 
 class Captures:
@@ -39,27 +42,23 @@ class Captures:
         before = self._snapshot()
         # The plain steps go first: they also fill the caches, which must lie outside the capture.
         expected = self._trial(step, before)
-        if self.rate.is_cuda:
-            again = self._trial(step, before)
-            replay = tuned = self._cuda_graph(step)
-        else:
-            again, (replay, tuned) = expected, record(step)
+        fast, *exact = [self._cuda_graph(step)] if self.rate.is_cuda else record(step)
         self._restore(before)
-        actual = self._trial(replay, before)
-        for name, want in expected.items():
-            if torch.equal(want, actual[name]):
-                continue
-            moved, noise, error = (
-                (want.double() - other.double()).nan_to_num(0, 0, 0).norm()
-                for other in (before.get(name, want * 0), again[name], actual[name])
-            )
-            if error > _TOLERANCE[want.device.type] * moved + 3 * noise:
-                raise UnsafeError(f"a replay differs from the plain step, in {name}")
-        return tuned
 
-    def _trial(self, step: Step, before: dict[str, Tensor]) -> dict[str, Tensor]:
-        # A cohort's first check takes two steps, and so does each on a GPU, where they cost little.
-        if self.rate.is_cuda or not self.replays:
+        def fault(replay: Step, tolerance: float, again: Values = expected) -> str | None:
+            return _difference(before, expected, again, self._trial(replay, before), tolerance)
+
+        name = fault(fast, _OTHER_SUMS if self.rate.is_cuda else _SAME_SUMS)
+        if name and self.rate.is_cuda:  # Once more, allowing for how far plain steps differ.
+            name = fault(fast, _OTHER_SUMS, self._trial(step, before))
+        elif name and exact and not (name := fault(exact[0], _SAME_SUMS)):
+            return exact[0] if fault(fast, _OTHER_SUMS) else fast
+        if name:
+            raise UnsafeError(f"a replay differs from the plain step, in {name}")
+        return fast
+
+    def _trial(self, step: Step, before: Values) -> Values:
+        if not self.replays:  # A cohort's first check takes two steps.
             step()
         self.rate.mul_(3)
         after = {"its result": step().detach().clone()} | self._snapshot()
@@ -67,28 +66,52 @@ class Captures:
         return after
 
     def _cuda_graph(self, step: Step) -> Step:
-        # A capture that fails can leave the device unusable, so look for the usual causes first.
-        with Guard():
+        # A capture that fails leaves the process unusable, so look for the usual causes first.
+        with Guard(self.rate.device):
             step()
         graph = torch.cuda.CUDAGraph()
         torch.cuda.current_stream().synchronize()
+        torch.cuda.empty_cache()  # A capture cannot free cached memory, or finished cohorts' pools.
         gc.disable()  # Collecting an old graph would end the capture.
         graph.capture_begin(pool=self.pool, capture_error_mode="thread_local")
         try:
-            out = step().detach()
+            with Guard(self.rate.device) as guard:
+                out = step().detach()
         finally:
             gc.enable()
-            graph.capture_end()
+            try:
+                graph.capture_end()
+            except RuntimeError as error:
+                raise BrokenCaptureError(f"CUDA could not capture the step ({error})") from error
+        # A graph holds addresses, not tensors.
+        return partial(_replay, graph, out, {alive() for alive in guard.storages})
 
-        def replay() -> Tensor:
-            graph.replay()
-            return out
-
-        return replay
-
-    def _snapshot(self) -> dict[str, Tensor]:
+    def _snapshot(self) -> Values:
         return {name: value.clone() for name, value in self.state.items()}
 
-    def _restore(self, snapshot: dict[str, Tensor]) -> None:
+    def _restore(self, snapshot: Values) -> None:
         for name, value in self.state.items():
             value.copy_(snapshot[name])
+
+
+def _replay(graph: torch.cuda.CUDAGraph, out: Tensor, kept_alive: object) -> Tensor:
+    graph.replay()
+    return out
+
+
+def _difference(
+    before: Values, expected: Values, again: Values, actual: Values, tolerance: float
+) -> str | None:
+    """Names a value that a replay has got wrong. ``again`` is a second plain result."""
+    for name, want in expected.items():
+        if torch.equal(want, actual[name]):
+            continue
+        if not torch.equal(want.isfinite(), actual[name].isfinite()):
+            return name
+        size, moved, noise, error = (
+            (want.double() - other).nan_to_num(0, 0, 0).norm()
+            for other in (0, before.get(name, 0), again[name], actual[name])
+        )
+        if error > tolerance * moved + 3 * noise + _ROUNDING * size:
+            return name
+    return None

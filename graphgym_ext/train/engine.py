@@ -1,9 +1,6 @@
-"""Putting a cohort together on a device, and running unlike cohorts side by side."""
+"""Putting a cohort together on a device, and trying a model out."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +11,6 @@ from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 from graphgym_ext.ops import private
 from graphgym_ext.train.capture import Captures
-from graphgym_ext.train.cpu import keep_freed_memory
 from graphgym_ext.train.forward import copied, forward
 from graphgym_ext.train.full_batch import FullBatchFeed, InductiveFeed, WholeGraph
 from graphgym_ext.train.graph_store import GraphStore
@@ -26,11 +22,7 @@ from graphgym_ext.train.padding import mask_batch_norms
 from graphgym_ext.train.spec import PathName, Run, Settings, UnsafeError
 from graphgym_ext.train.stack import StackedLearner
 
-T = TypeVar("T")
 DeviceData = WholeGraph | GraphStore
-
-# Cohorts in flight on a GPU. Each may use this share of the memory that was free at the start.
-STREAMS = 4
 
 
 def to_device(corpus: Corpus, device: torch.device) -> DeviceData:
@@ -107,33 +99,3 @@ def heeds_weights(
         seed_generators(0, 0)
         outputs.append(forward(model.eval(), batch if trusted else copied(batch), []).pred)
     return not len(weight) or not torch.equal(*outputs)
-
-
-def interleave(cohorts: Iterable[Iterator[T | None]], device: torch.device) -> Iterator[T]:
-    """Advances cohorts in turn, each on a stream of its own, and passes on what they yield.
-
-    On a CPU there is nothing to overlap, so they run one after another.
-    """
-    on_gpu = device.type == "cuda"
-    keep_freed_memory()
-    waiting = iter(cohorts)
-    lanes: deque[tuple[Any, Iterator[T | None]]] = deque(
-        (torch.cuda.Stream(device) if on_gpu else None, iter(()))
-        for _ in range(STREAMS if on_gpu else 1)
-    )
-    ended = object()
-    while lanes:
-        stream, cohort = lanes.popleft()
-        # Decayed weights sink into subnormal numbers, on which some CPUs are very slow.
-        torch.set_flush_denormal(True)
-        try:
-            with torch.cuda.stream(stream) if on_gpu else nullcontext():
-                item: Any = next(cohort, ended)
-        finally:
-            torch.set_flush_denormal(False)
-        if item is not ended:
-            lanes.append((stream, cohort))
-            if item is not None:
-                yield item
-        elif (following := next(waiting, None)) is not None:
-            lanes.append((stream, following))

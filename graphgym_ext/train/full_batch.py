@@ -13,7 +13,7 @@ from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.train.forward import Inputs, Output
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
-from graphgym_ext.train.padding import as_weights, pad_rows
+from graphgym_ext.train.padding import as_weights, gather_rows, pad_rows
 
 
 class WholeGraph:
@@ -89,6 +89,8 @@ class FullBatchFeed:
             index, real = pad_rows([getattr(split, part) for split in splits])
             if index.numel():
                 self.rows[part] = index.to(graph.device), as_weights(real.to(graph.device))
+        unknown = graph.links or "train" not in self.rows
+        self.own = [] if unknown else [*self.rows["train"], self.training.stacked["train_mask"]]
 
     def plan(self, epoch: int) -> list[Hashable]:
         return [None]
@@ -108,13 +110,7 @@ class FullBatchFeed:
 
     def _pick(self, output: Output, part: str) -> Predictions:
         index, real = self.rows[part]
-
-        def pick(values: Tensor) -> Tensor:
-            if values.dim() == 2:
-                return values.gather(1, index)
-            return values.gather(1, index.unsqueeze(2).expand(-1, -1, values.size(2)))
-
-        return Predictions(pick(output.pred), pick(output.y), real)
+        return Predictions(gather_rows(output.pred, index), gather_rows(output.y, index), real)
 
 
 class InductiveFeed:
@@ -123,6 +119,7 @@ class InductiveFeed:
     steps = 1
 
     def __init__(self, graph: WholeGraph, splits: list[Split], by_split: bool) -> None:
+        self.own: list[Tensor] = []
         self.feeds = {}
         for part in PARTS:
             if len(getattr(splits[0], part)):

@@ -64,6 +64,8 @@ class GraphStore:
                 axis = _Axis(size.numpy(), size.to(device), start.to(device), int(start[-1]), {})
                 self.axes.append(axis)
             axis.attributes[name] = value.to(device)
+        # Every axis grows in its corpus-wide proportion to the nodes, so one number names a shape.
+        self.ratio = np.array([max(axis.total, 1) / self.axes[0].total for axis in self.axes])
 
     @cached_property
     def entries(self) -> tuple[Tensor, Tensor] | None:
@@ -86,22 +88,24 @@ class GraphStore:
         [shape] = self.shapes(ids.numpy()[None, None], None)
         return self.assemble(ids[None].to(self.device), shape, sparse).of_run(0)[0]
 
+    def bulk(self, ids: np.ndarray) -> np.ndarray:
+        """Returns the nodes that a padded batch needs to hold the graphs ``ids[..., :]``."""
+        counts = np.stack([axis.sizes[ids].sum(-1) for axis in self.axes], axis=-1)
+        as_nodes = counts / self.ratio
+        spread = (_PADDING_DEGREE * counts[..., :1] - as_nodes) / (_PADDING_DEGREE - 1)
+        return np.maximum(as_nodes, spread).max(-1) + 1
+
     def shapes(self, ids: np.ndarray, growth: float | None) -> list[Shape]:
         """Returns the shape of each batch of ``[R, batches, G]`` ids.
 
         With ``growth``, the last id of each batch must be ``empty``, and sizes are rounded up to
         its powers. Without it, there must be one run, and sizes are exact.
         """
-        counts = np.stack([axis.sizes[ids].sum(2) for axis in self.axes])
         if growth is None:
             graphs = (ids[0] != self.empty).sum(1).tolist()
-            rows = counts[:, 0].T.tolist()
+            rows = np.stack([axis.sizes[ids[0]].sum(1) for axis in self.axes], axis=1).tolist()
             return [Shape(n, tuple(row), False) for n, row in zip(graphs, rows, strict=True)]
-        # Every axis grows in its corpus-wide proportion to the nodes, so one number names a shape.
-        ratio = np.array([max(axis.total, 1) / self.axes[0].total for axis in self.axes])
-        as_nodes = counts / ratio[:, None, None]
-        spread = (_PADDING_DEGREE * counts[0] - as_nodes) / (_PADDING_DEGREE - 1)
-        needed = np.maximum(as_nodes, spread).max((0, 1)) + 1
+        needed, ratio = self.bulk(ids).max(0), self.ratio
         nodes = growth ** np.ceil(np.log(needed) / np.log(growth))
         shapes = []
         for sizes in np.ceil(nodes[:, None] * ratio).astype(int).tolist():

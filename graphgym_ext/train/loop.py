@@ -1,7 +1,6 @@
 """The one training loop. It trains a cohort of runs; a lone run is a cohort of one."""
 
 import random
-import time
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,12 @@ from torch import Tensor
 from graphgym_ext.data.corpus import PARTS
 from graphgym_ext.train import resume
 from graphgym_ext.train.capture import Captures, Step
+from graphgym_ext.train.clock import Clock
 from graphgym_ext.train.forward import AUXILIARY_LOSS
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Objective, Predictions
 from graphgym_ext.train.spec import Outcome, Run, Settings
+from graphgym_ext.train.stack import StackedLearner
 from graphgym_ext.train.tracker import Tracker
 
 # A checkpoint is skipped if each run has trained for less than the first time since the last one,
@@ -31,6 +32,7 @@ class Feed(Protocol):
     """Runs a cohort's models over each run's own examples."""
 
     steps: int
+    own: list[Tensor]  # All that its training steps read beside the corpus. Empty if unknown.
 
     def plan(self, epoch: int) -> Sequence[Hashable]:
         """Starts an epoch, and returns each step's shape. Steps of one shape share a capture."""
@@ -67,40 +69,74 @@ class Cohort:
         self.epoch = torch.zeros(1, dtype=torch.long, device=self.device)
         self.step = torch.zeros_like(self.epoch)
         self.seen: dict[str, Tensor] = {}
-        self.done, self.seconds = 0, 0.0
+        self.done, self.clock, self.earlier_seconds = 0, Clock(self.device), 0.0
+        self.going = [True] * len(runs)  # As the host last saw it.
+
+    @property
+    def seconds(self) -> float:
+        """Each run's share of the time."""
+        return self.earlier_seconds + self.clock.read() / len(self.runs)
+
+    @property
+    def layout(self) -> Hashable:
+        """A key that is equal where one design's cohorts can replay each other's training steps."""
+        if (
+            not isinstance(self.learner, StackedLearner)
+            or self.settings.foreign
+            or not self.feed.own
+        ):
+            return None  # Others' models may hold tensors that are neither weights nor buffers.
+        return self.learner.layout, tuple(t.shape for t in self.feed.own), self.feed.steps
+
+    def take_over(self, ended: "Cohort") -> None:
+        """Moves into the tensors of a cohort with the same layout, and keeps its training steps."""
+        assert isinstance(ended.learner, StackedLearner) and isinstance(
+            self.learner, StackedLearner
+        )
+        assert ended.captures is not None
+        ended.learner.refill(self.learner)
+        for ours, theirs in zip(self.feed.own, ended.feed.own, strict=True):
+            ours.set_(theirs.copy_(ours))  # type: ignore[call-overload]
+        self.learner, self.step, self.seen = ended.learner, ended.step, ended.seen
+        self.captures = ended.captures
+        self.captures.state |= self.tracker.state
+        for evaluate in (False, True):
+            self.captures.replays.pop(evaluate, None)
 
     def train(self, scratch: Path | None = None) -> Iterator[None]:
         """Trains until every run has ended, pausing after each epoch so that others can overlap."""
-        settings, saved_at = self.settings, self.seconds
-        for epoch in range(self.done, settings.max_epoch):
-            started = time.perf_counter()
-            if self.captures is None:
-                seed_generators(self.runs[0].seed, epoch + 1)
-            after_evaluation = epoch > 0 and self._evaluates(epoch - 1) and self.captures is None
-            val_loss = self.tracker.last("val", "loss", epoch - 1) if after_evaluation else None
-            self.learner.start_epoch(epoch, val_loss)
-            self.epoch.fill_(epoch)
-
-            for step, shape in enumerate(self.feed.plan(epoch), 1):
-                if self.feed.steps > 1:
-                    self.step.fill_(step - 1)
-                update = step % settings.accumulate == 0 or step == self.feed.steps
-                self._run((shape, update), partial(self._train_step, shape, update))
-            evaluate = self._evaluates(epoch)
-            self._run(evaluate, partial(self._end_epoch, evaluate))
-
+        saved_at = 0.0
+        for epoch in range(self.done, self.settings.max_epoch):
+            with self.clock.lap():
+                self._epoch(epoch)
             self.done = epoch + 1
-            read = self.done % _EPOCHS_BETWEEN_READS[self.device.type] == 0
-            last = self.done == settings.max_epoch
-            ended = ((read or last) and not self.tracker.active.any()) or last
-            self.seconds += (time.perf_counter() - started) / len(self.runs)
-            if ended:
+            if self.done % _EPOCHS_BETWEEN_READS[self.device.type] == 0:
+                self.going = self.tracker.active.tolist()
+                self.clock.read()
+            if self.done == self.settings.max_epoch or not any(self.going):
                 return
-            if scratch is not None and self._checkpoint_due(self.seconds - saved_at):
-                saved_at = self.seconds
+            age = (self.clock.host_seconds - saved_at) / len(self.runs)
+            if scratch is not None and self._checkpoint_due(age):
+                saved_at = self.clock.host_seconds
                 for index, run in enumerate(self.runs):
-                    resume.save(scratch, run.id, self._save(index))
+                    resume.save(scratch, run.id, self.save(index))
             yield
+
+    def _epoch(self, epoch: int) -> None:
+        if self.captures is None:
+            seed_generators(self.runs[0].seed, epoch + 1)
+        after_evaluation = epoch > 0 and self._evaluates(epoch - 1) and self.captures is None
+        val_loss = self.tracker.last("val", "loss", epoch - 1) if after_evaluation else None
+        self.learner.start_epoch(epoch, val_loss)
+        self.epoch.fill_(epoch)
+
+        for step, shape in enumerate(self.feed.plan(epoch), 1):
+            if self.feed.steps > 1:
+                self.step.fill_(step - 1)
+            update = step % self.settings.accumulate == 0 or step == self.feed.steps
+            self._run((shape, update), partial(self._train_step, shape, update))
+        evaluate = self._evaluates(epoch)
+        self._run(evaluate, partial(self._end_epoch, evaluate))
 
     def _train_step(self, shape: Hashable, update: bool) -> Tensor:
         self.learner.model.train()
@@ -163,7 +199,7 @@ class Cohort:
         period = self.settings.checkpoint_period
         return (self.done % period == 0 and age >= soonest) or age * len(self.runs) >= latest
 
-    def _save(self, run: int) -> dict[str, Any]:
+    def save(self, run: int) -> dict[str, Any]:
         return {
             "captured": self.captures is not None,
             "done": self.done,
@@ -178,17 +214,16 @@ class Cohort:
         for index, saved in enumerate(checkpoints):
             self.learner.load(index, saved["learner"])
             self.tracker.load(index, saved["tracker"], rows)
-            self.done, self.seconds = saved["done"], saved["seconds"]
+            self.done, self.earlier_seconds = saved["done"], saved["seconds"]
 
-    def outcomes(self) -> Iterator[Outcome]:
-        tracker = self.tracker
+    def outcomes(self, which: Sequence[int]) -> Iterator[Outcome]:
+        tracker, seconds = self.tracker, self.seconds
         history = {split: values.cpu().numpy() for split, values in tracker.history.items()}
-        rows = zip(
-            *(t.tolist() for t in (tracker.epochs, tracker.best_epoch, tracker.finite)), strict=True
-        )
-        for run, (count, best_epoch, finite) in enumerate(rows):
+        columns = [t.tolist() for t in (tracker.epochs, tracker.best_epoch, tracker.finite)]
+        for run in which:
+            count, best_epoch, finite = (column[run] for column in columns)
             weights = self.learner.best_weights(run)
-            outcome = Outcome(best_epoch, not finite, self.seconds, self.feed.steps, weights)
+            outcome = Outcome(best_epoch, not finite, seconds, self.feed.steps, weights)
             evaluated = [epoch for epoch in range(count) if self._evaluates(epoch)]
             for split, names in tracker.names.items():
                 epochs = outcome.epochs[split] = (

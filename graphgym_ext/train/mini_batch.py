@@ -12,12 +12,12 @@ from graphgym_ext.train.forward import Inputs
 from graphgym_ext.train.graph_store import GraphStore, Shape
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
-from graphgym_ext.train.padding import as_weights, pad_rows
+from graphgym_ext.train.padding import as_weights, gather_rows, pad_rows
 from graphgym_ext.train.spec import Run, Settings, UnsafeError
 
 # On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
 # nodes that a cohort evaluates at once.
-_CAPTURE_COST = (1000, 30)
+_CAPTURE_COST = (12, 30)
 _EVALUATION_NODES = (65536, 4096)
 
 
@@ -54,13 +54,14 @@ class MiniBatchFeed:
         self.order = torch.empty(
             len(runs), self.steps, self.slots, dtype=torch.long, device=store.device
         )
+        self.own = [self.order]
         parts = {
             part: pad_rows([getattr(run.split, part) for run in runs], store.empty)
             for part in ("val", "test")
         }
         self.real = {part: as_weights(real.to(store.device)) for part, (_, real) in parts.items()}
         ids = torch.cat([ids for ids, _ in parts.values()], 1)
-        self.evaluation = evaluation_batches(store, ids, settings, self.sparse)
+        self.evaluation, self.places = evaluation_batches(store, ids, settings, self.sparse)
 
     def plan(self, epoch: int) -> list[Shape]:
         ids = np.full(self.order.shape, self.store.empty)
@@ -69,6 +70,12 @@ class MiniBatchFeed:
             order = batch_order(run.split.train.numpy(), run.seed, epoch)
             rows[:-1, : self.size] = order[:head].reshape(self.steps - 1, self.size)
             rows[-1, : len(order) - head] = order[head:]
+        if self.settings.aligned:
+            # Each run keeps its batches, and takes its k-th largest when the others take theirs.
+            full = ids[:, :-1]
+            ranks = self.store.bulk(full).argsort(1, kind="stable")
+            turns = ranks[:, np.random.default_rng(epoch).permutation(self.steps - 1)]
+            ids[:, :-1] = np.take_along_axis(full, turns[..., None], 1)
         self.order.copy_(torch.from_numpy(ids), non_blocking=True)
         return self.store.shapes(ids, self.growth)
 
@@ -101,8 +108,11 @@ class MiniBatchFeed:
     def evaluate(self, learner: Learner) -> dict[str, Predictions]:
         outputs = [(learner.predict(inputs), count) for inputs, count in self.evaluation]
         sizes = [real.size(1) for real in self.real.values()]
-        preds = torch.cat([out.pred[:, :count] for out, count in outputs], 1).split(sizes, 1)
-        ys = torch.cat([out.y[:, :count] for out, count in outputs], 1).split(sizes, 1)
+        pred = torch.cat([out.pred[:, :count] for out, count in outputs], 1)
+        y = torch.cat([out.y[:, :count] for out, count in outputs], 1)
+        if self.places is not None:
+            pred, y = (gather_rows(values, self.places) for values in (pred, y))
+        preds, ys = pred.split(sizes, 1), y.split(sizes, 1)
         return {
             part: Predictions(pred, y, real)
             for (part, real), pred, y in zip(self.real.items(), preds, ys, strict=True)
@@ -112,8 +122,9 @@ class MiniBatchFeed:
 
 def evaluation_batches(
     store: GraphStore, ids: Tensor, settings: Settings, sparse: bool
-) -> list[tuple[Inputs, int]]:
-    """Assembles ``[R, n]`` graphs once, and returns each batch with its number of graphs.
+) -> tuple[list[tuple[Inputs, int]], Tensor | None]:
+    """Assembles ``[R, n]`` graphs once. Returns each batch with its number of graphs and, if they
+    are in another order, the place of each graph.
 
     A built-in model's output for a graph ignores the rest of the batch, so batches can be large.
     """
@@ -122,8 +133,16 @@ def evaluation_batches(
         size = max(
             size, int(_EVALUATION_NODES[store.device.type == "cpu"] / len(ids) / store.mean_nodes)
         )
-    batches = []
-    for chunk in ids.split(size, 1):
+    batches, chunks, places = [], ids.split(size, 1), None
+    if len(ids) > 1 and len(chunks) > 1:
+        # Graphs are dealt by size, there and back, so that no run's batch is much the largest.
+        by_size = torch.from_numpy(store.bulk(ids.numpy()[..., None]).argsort(1)).flip(1)
+        turn = torch.arange(ids.size(1)) % (2 * len(chunks))
+        batch = turn.minimum(2 * len(chunks) - 1 - turn)
+        order = by_size[:, batch.argsort(stable=True)]
+        chunks = ids.gather(1, order).split(batch.bincount().tolist(), 1)
+        places = order.argsort(1).to(store.device)
+    for chunk in chunks:
         if len(ids) == 1:
             # A lone run sees the same tensors at every pass, so layers can keep their operators.
             inputs = Inputs(store.exactly(chunk[0], sparse) | {"cache": {}})
@@ -132,4 +151,4 @@ def evaluation_batches(
             [shape] = store.shapes(slots[:, None].numpy(), growth=1.001)
             inputs = store.assemble(slots.to(store.device), shape)
         batches.append((replace(inputs, shared=inputs.shared | {"split": "val"}), chunk.size(1)))
-    return batches
+    return batches, places

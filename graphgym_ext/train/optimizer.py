@@ -1,6 +1,7 @@
 """Adam, AdamW and SGD for a stack of runs, each with its own rate, decay and clipping."""
 
 import math
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor
@@ -38,6 +39,19 @@ class StackedOptimizer:
                 "square": torch.zeros_like(params),
                 "step": params.new_zeros(len(params)),
             }
+
+    @property
+    def layout(self) -> Hashable:
+        lone = len(self.params) == 1
+        decays = ((c.stop, values if lone else any(values)) for c, values, _ in self.decays)
+        return self.clips is None, *decays
+
+    def refill(self, other: "StackedOptimizer") -> None:
+        """Takes on the decays and clipping of an optimizer with the same layout."""
+        for (*_, ours), (*_, theirs) in zip(self.decays, other.decays, strict=True):
+            ours.copy_(theirs)
+        if self.clips is not None and other.clips is not None:
+            self.clips.copy_(other.clips)
 
     def step(self, grad: Tensor, rate: Tensor) -> None:
         """Takes one step at the ``[R]`` rates. It may overwrite ``grad``."""

@@ -76,3 +76,10 @@ def pad_rows(indices: list[Tensor], fill: int = 0) -> tuple[Tensor, Tensor]:
     stacked = pad_sequence(indices, batch_first=True, padding_value=fill)
     lengths = torch.tensor([len(index) for index in indices]).unsqueeze(1)
     return stacked, torch.arange(stacked.size(1)) < lengths
+
+
+def gather_rows(values: Tensor, index: Tensor) -> Tensor:
+    """Takes each run's rows ``[R, n]`` from its values, ``[R, N]`` or ``[R, N, T]``."""
+    if values.dim() == 2:
+        return values.gather(1, index)
+    return values.gather(1, index.unsqueeze(2).expand(-1, -1, values.size(2)))

@@ -15,7 +15,7 @@ def save(folder: Path, run_id: str, state: dict[str, Any]) -> None:
     """Writes a checkpoint. On a full disk the earlier one stays, and training goes on."""
     partial = folder / f"{run_id}.{os.getpid()}.partial"
     try:
-        partial.write_bytes(to_bytes(state))
+        partial.write_bytes(to_bytes(state | {"by_name": True}))
         partial.replace(folder / f"{run_id}.pt")
     except OSError:
         partial.unlink(missing_ok=True)
@@ -26,9 +26,11 @@ def load(folder: Path | None, run_id: str) -> dict[str, Any] | None:
     if folder is None:
         return None
     try:
-        return torch.load(folder / f"{run_id}.pt", map_location="cpu", weights_only=True)
+        saved = torch.load(folder / f"{run_id}.pt", map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
         return None  # Absent, cut short by a power failure, or holding a scheduler's own objects.
+    # Earlier ones hold weights in an order that depended on their cohort, and do not say which.
+    return saved if saved.get("by_name") else None
 
 
 def to_bytes(state: dict[str, Any]) -> bytes:

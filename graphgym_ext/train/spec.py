@@ -18,6 +18,10 @@ class UnsafeError(RuntimeError):
     """A fast path cannot be trusted with this model, which should take a slower one."""
 
 
+class BrokenCaptureError(UnsafeError):
+    """CUDA has invalidated a capture, which leaves the allocator broken until the process ends."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """What all runs of a cohort share."""
@@ -26,6 +30,7 @@ class Settings:
     metric: str
     higher_is_better: bool = True
     batch_size: int = 16
+    aligned: bool = False  # Whether batches come in an order of sizes that all runs share.
     accumulate: int = 1
     eval_period: int = 1
     train_metrics: bool = True

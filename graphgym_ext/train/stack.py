@@ -1,6 +1,7 @@
 """Runs of one architecture as one model: a row of weights for each, and vmap over the rows."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch.nn import Module
 from graphgym_ext.train.forward import Inputs, Output, forward
 from graphgym_ext.train.optimizer import StackedOptimizer
 from graphgym_ext.train.spec import Run, Settings
+
+_FLAT = ("weights", "best/", "optimizer/mean", "optimizer/square", "pending")
 
 
 class StackedLearner:
@@ -123,11 +126,39 @@ class StackedLearner:
         }
 
     def save(self, run: int) -> dict[str, Any]:
-        return {name: value[run].clone() for name, value in self.state.items()}
+        return {name: value.clone() for name, value in self._by_name(run).items()}
 
     def load(self, run: int, saved: dict[str, Any]) -> None:
+        for name, value in self._by_name(run).items():
+            value.copy_(saved[name])
+
+    @property
+    def layout(self) -> Hashable:
+        """All that a captured step has frozen of the runs' settings."""
+        return (
+            tuple(self.shapes.items()),
+            frozenset(self.transposed),
+            self.size,
+            self.optimizer.layout,
+        )
+
+    def refill(self, other: "StackedLearner") -> None:
+        """Takes on the runs of a learner with the same layout."""
         for name, value in self.state.items():
-            value[run] = saved[name]
+            value.copy_(other.state[name])
+        self.optimizer.refill(other.optimizer)
+        self.rates = other.rates
+
+    def _by_name(self, run: int) -> dict[str, Tensor]:
+        """Returns views of a run's state. The flat order depends on the other runs' decays."""
+        views: dict[str, Tensor] = {}
+        for name, value in self.state.items():
+            if name in _FLAT:
+                parts = self._unflatten(value[run : run + 1])
+                views |= {f"{name}:{weight}": part[0] for weight, part in parts.items()}
+            else:
+                views[name] = value[run]
+        return views
 
     def _flatten(self, tensors: list[Tensor]) -> Tensor:
         rows = [

@@ -4,6 +4,8 @@ A replay skips the modules, autograd and vmap, which are most of a small model's
 CUDA graph, tensors from outside the step are read and written in place, and all else is frozen.
 """
 
+import builtins
+import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -18,17 +20,26 @@ from graphgym_ext.train.spec import UnsafeError
 
 aten = torch.ops.aten
 _IDENTITIES = (aten.detach.default, aten.alias.default)
+_INDEXING = (aten.index, aten.index_put, aten.index_put_, private.INDEX_PUT)
 _HOST_READS = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 
 
 class Guard(private.DispatchMode):
-    """Refuses the operators that would make a replay differ from the step itself."""
+    """Refuses the operators that would make a replay on ``device`` differ from the step itself.
+
+    ``storages`` holds weak references to all that the step has read.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+        self.storages: list[weakref.ref] = []
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is aten.index.Tensor:
+        if func.overloadpacket in _INDEXING:
             reads = any(index is not None and index.dtype == torch.bool for index in args[1])
         else:
             reads = any(tag in func.tags for tag in _HOST_READS) and "output_size" not in kwargs
@@ -38,7 +49,26 @@ class Guard(private.DispatchMode):
             raise UnsafeError(f"the step draws random numbers outside nn.Dropout ({func})")
         if func is aten.lift_fresh.default:
             raise UnsafeError("the step builds a tensor from Python values")
-        return func(*args, **kwargs)
+        out = func(*args, **kwargs)
+        if self.device.type != "cpu":
+            self._check_devices(func, _tensors((args, kwargs)), _tensors(out))
+        return out
+
+    def _check_devices(self, func: Any, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """A graph holds no work of the host, but it may take a host's number as a constant."""
+        copies = func.overloadpacket in (aten._to_copy, aten.copy_)
+        here = [tensor.device == self.device for tensor in (*inputs, *outputs)]
+        for tensor, on_device in zip((*inputs, *outputs), here, strict=True):
+            if on_device and tensor.layout == torch.strided:
+                self.storages.append(weakref.ref(tensor.untyped_storage()))
+            elif not on_device and (tensor.dim() or (copies and any(here))):
+                raise UnsafeError(f"the step moves values between the host and the device ({func})")
+        if private.operator_parts(func)[1].is_mutable and not any(here):
+            raise UnsafeError(f"the step changes a tensor on the host ({func})")
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    return [leaf for leaf in private.tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
 class _Call(NamedTuple):
@@ -50,9 +80,9 @@ class _Call(NamedTuple):
 
 class _Recorder(Guard):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(torch.device("cpu"))
         self.calls: list[_Call] = []
-        self.constants: dict[str, Any] = {}
+        self.constants: dict[str, Any] = {"__builtins__": builtins}
         self.faster: dict[str, Any] = {}
         self.variables = WeakIdKeyDictionary()  # The name of each tensor that the step made.
 
@@ -101,9 +131,9 @@ class _Recorder(Guard):
 
 
 def record(step: Callable[[], Tensor]) -> tuple[Callable[[], Tensor], ...]:
-    """Runs ``step`` once, and returns two functions that repeat its operator calls.
+    """Runs ``step`` once, and returns functions that repeat its operator calls.
 
-    The first makes exactly those calls. The second takes faster kernels, which round otherwise.
+    The last makes exactly those calls. Any before it takes faster kernels, which round otherwise.
     """
     with _Recorder() as recorder:
         out = step()
@@ -121,5 +151,6 @@ def record(step: Callable[[], Tensor]) -> tuple[Callable[[], Tensor], ...]:
     [code] = (constant for constant in module.co_consts if isinstance(constant, CodeType))
     return tuple(
         torch.inference_mode()(FunctionType(code, names))
-        for names in (recorder.constants, recorder.constants | recorder.faster)
+        for names in [recorder.constants | recorder.faster] * bool(recorder.faster)
+        + [recorder.constants]
     )

@@ -70,6 +70,7 @@ def test_twenty_random_kills_change_nothing(start, command, grid_args, runs, mon
         found = contents(folder)
         assert all(run == expected[key] for key, run in found.items())
         kills[victim] += running.code != 0
+        seconds *= 1 if running.code else 0.5  # The first run may have been slow.
         partial += 0 < len(found) < len(expected)
         if len(found) == len(expected):
             check_finished(folder)

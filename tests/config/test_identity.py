@@ -37,6 +37,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         **{"dataset.scale_features": "auto", "dataset.scale_targets": "auto"},
         **{"dataset.skip_invalid_smiles": False, "dataset.redraw_split": False},
         **{"dataset.positive_class": "", "model.class_weights": "none"},
+        "train.batch_order": "auto",
     }
     assert later.items() <= identity.first_defaults().items()
     first = {key: value for key, value in identity.first_defaults().items() if key not in later}

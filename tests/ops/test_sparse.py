@@ -74,7 +74,7 @@ def test_triton_kernel_equals_the_dense_product(width, entries):
     if importlib.util.find_spec("triton") is None:
         pytest.skip("Triton is not installed")
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    from graphgym_ext.ops.sparse_kernel import multiply
+    from graphgym_ext.ops.kernels.sparse_product import forward
 
     torch.manual_seed(0)
     # Squaring makes the first rows hubs, and leaves some rows empty.
@@ -86,7 +86,7 @@ def test_triton_kernel_equals_the_dense_product(width, entries):
     )
     for layout, reference in ((matrix.by_row, expected), (matrix.by_col, expected.t())):
         x = torch.randn(reference.size(1), width, device=device)
-        out = multiply(layout.start, layout.col, value[layout.order], x)
+        [out] = forward(layout.start, layout.col, value[layout.order], x)
         torch.testing.assert_close(out, reference @ x, rtol=1e-4, atol=1e-4)
 
 
@@ -94,7 +94,7 @@ COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from graphgym_ext.ops.sparse_kernel import _kernel
+from graphgym_ext.ops.kernels.sparse_product import _kernel
 
 types = dict(zip(_kernel.arg_names, ["*i64"] * 2 + ["*fp32"] * 3 + ["i32"] * 3))
 # Triton makes a constant of each integer argument that is 1.

@@ -3,7 +3,6 @@ import signal
 
 import psutil
 import pytest
-import torch
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.study.executor import Lost
@@ -86,15 +85,12 @@ def test_zero_workers_means_this_process():
     assert (results, epochs) == ({0: (os.getpid(), "cpu")}, 2)
 
 
-def test_devices(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert devices("auto") == devices("cuda") == ["cuda:0", "cuda:1"]
-    assert (devices("cuda:1"), devices("cpu")) == (["cuda:1"], ["cpu"])
-    assert local_executor("auto", None, 1).workers == 2
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert devices("auto") == ["cpu"]
+def test_devices():
+    assert devices("auto", 2) == devices("cuda", 2) == ["cuda:0", "cuda:1"]
+    assert (devices("cuda:1", 2), devices("cpu", 2)) == (["cuda:1"], ["cpu"])
+    assert devices("auto", 0) == ["cpu"]
     with pytest.raises(InputError, match="sees 0 GPUs"):
-        devices("cuda")
+        devices("cuda", 0)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs an affinity mask")

@@ -1,19 +1,15 @@
 """Speed must not change answers: every path against the plain one."""
 
 import io
-from contextlib import nullcontext
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_geometric.graphgym import register
 
 from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.runner.cohorts import build_cohort
-from graphgym_ext.runner.models import is_known
 from graphgym_ext.runner.runs import train_runs
-from graphgym_ext.train import engine
-from graphgym_ext.train.spec import UnsafeError
+from graphgym_ext.train.lanes import Lanes
 
 DEVICES = [
     "cpu",
@@ -167,52 +163,6 @@ def test_a_cohort_that_runs_out_of_memory_is_halved(specs, monkeypatch):
     assert {(result.record.status, result.record.path) for result in results} == {("ok", "stacked")}
 
 
-def built_in(registry):
-    return [name for name, part in registry.items() if is_known(getattr(part, "func", part))]
-
-
-PLAIN_ONLY = {
-    *("generalsampleedgeconv", "gps", "set2set", "gmt", "diffpool", "asap"),
-}
-COMPONENTS = [
-    # The spline layer needs pyg-lib, which is no dependency.
-    *(("graphs", "gnn__layer_type", n) for n in built_in(register.layer_dict) if n != "splineconv"),
-    *(("graphs", "gnn__stage_type", name) for name in built_in(register.stage_dict)),
-    *(("graphs", "model__graph_pooling", name) for name in built_in(register.pooling_dict)),
-    *(("graphs", "gnn__head", name) for name in ("san_graph", "mlp_graph")),
-    *(("nodes", "model__type", name) for name in built_in(register.network_dict)),
-    ("nodes", "gnn__head", "ledf"),
-    ("nodes", "gnn__layer_type", "dccconv"),
-]
-
-
-@pytest.mark.parametrize(("data", "key", "name"), COMPONENTS, ids=[c[2] for c in COMPONENTS])
-def test_every_component_is_capture_safe_or_listed(data, key, name, specs, monkeypatch):
-    """The meta device holds no values, so a read by the host fails, as does a CPU tensor."""
-    monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())  # Not for meta.
-    keys = {"gnn__layers_pre_mp": 1} if data == "graphs" else {}
-    runs = specs(data, 2, **keys, **{key: name})
-    # Operators of a whole graph are built once, outside the capture, and may read the device.
-    device = torch.device("meta" if data == "graphs" else "cpu")
-
-    def step():
-        cohort = build_cohort(runs, "stacked", device)
-        shape = cohort.feed.plan(0)[0]
-        if device.type == "meta":
-            cohort._train_step(shape, True)
-            cohort._end_epoch(True)
-        else:
-            next(cohort.train())
-
-    if name in PLAIN_ONLY:
-        with pytest.raises(UnsafeError):
-            step()
-        [result] = train_runs(runs[:1], "cpu")
-        assert (result.record.status, result.record.path) == ("ok", "plain"), result.record.error
-    else:
-        step()
-
-
 class Counter(TorchDispatchMode):
     calls = 0
 
@@ -244,16 +194,8 @@ def test_cohorts_that_take_turns_keep_their_own_configs(specs, curves, monkeypat
     ]
     runs = [run for keys in designs for run in specs("graphs", 2, **keys)]
     expected = list(train_runs(runs, "cpu"))
-    interleave = engine.interleave
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
-    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
-    monkeypatch.setattr(
-        engine, "interleave", lambda tasks, _: interleave(tasks, torch.device("cuda"))
-    )
+    monkeypatch.setattr("graphgym_ext.runner.runs.Lanes", lambda _: Lanes(torch.device("cuda")))
     for result, alone in zip(train_runs(runs, "cpu"), expected, strict=True):
         assert result.record.path == alone.record.path
         torch.testing.assert_close(curves(result), curves(alone), rtol=0, atol=0)
-
-
-def test_the_learned_readouts_are_among_the_components():
-    assert {"sinkhorn", "attention", *PLAIN_ONLY} <= {name for _, _, name in COMPONENTS}

@@ -167,6 +167,11 @@ def cost(study: Study, problem: Problem) -> Figure | None:
         "Each point is a design, numbered by its rank on the leaderboard. Blue marks the Pareto"
         " front: nothing cheaper scores as well."
     )
+    runs = [run for designs in problem.stored for stored in designs for run in stored.ok]
+    if any(run.shared_device for run in runs) or len({(run.device, run.path) for run in runs}) > 1:
+        caption += (
+            " The times do not compare: these runs shared a device, or differ in device or path."
+        )
     if step > 1:
         caption += f" Of the other designs, one in {step} is drawn."
     return Figure("cost", "Score against cost", caption, side_by_side(charts)) if charts else None

@@ -33,7 +33,7 @@ def _kernel(  # type: ignore[no-untyped-def]
     tl.store(out + row * width + feature, tl.sum(total, 0), mask=inside)
 
 
-def multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
+def forward(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> list[Tensor]:
     """Multiplies compressed rows by contiguous float32 ``[N, F]`` features."""
     rows, width = len(start), x.size(1)
     out = torch.empty(rows, width, dtype=x.dtype, device=x.device)
@@ -47,4 +47,4 @@ def multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
         WIDTH=block,
         num_warps=1 if entries * block <= 512 else 4,
     )
-    return out
+    return [out]

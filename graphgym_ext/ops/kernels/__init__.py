@@ -1,0 +1,1 @@
+"""Triton kernels. ``ops.fused`` calls them, and their references say what they compute."""

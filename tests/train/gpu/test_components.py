@@ -1,0 +1,120 @@
+"""Every component and kind of task, on the default GPU path in float32, against the CPU."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch_geometric.graphgym import register
+
+from graphgym_ext.runner.models import is_known
+from graphgym_ext.runner.runs import train_runs
+from graphgym_ext.train import loop
+
+# Adam would turn the rounding noise of a bias before a batch norm into full steps.
+SGD = {"optim__optimizer": "sgd", "train__batch_order": "aligned", "gnn__dropout": 0.2}
+PLAIN_ONLY = {"generalsampleedgeconv", "gps", "set2set", "gmt", "diffpool", "asap"}
+
+
+def built_in(registry):
+    return [name for name, part in registry.items() if is_known(getattr(part, "func", part))]
+
+
+COMPONENTS = [
+    # The spline layer needs pyg-lib, which is no dependency.
+    *(("graphs", "gnn__layer_type", n) for n in built_in(register.layer_dict) if n != "splineconv"),
+    *(("graphs", "gnn__stage_type", name) for name in built_in(register.stage_dict)),
+    *(("graphs", "model__graph_pooling", name) for name in built_in(register.pooling_dict)),
+    *(("graphs", "gnn__head", name) for name in ("graph", "san_graph", "mlp_graph")),
+    *(("nodes", "model__type", name) for name in built_in(register.network_dict)),
+    *(("nodes", "gnn__head", name) for name in ("node", "ledf")),
+    *(("nodes", "gnn__layer_type", name) for name in ("dccconv", "gatconv", "sageconv")),
+]
+
+
+def test_no_head_or_readout_is_left_out():
+    names = {name for _, _, name in COMPONENTS} | {"link_pred", "edge"}  # Those are tasks below.
+    assert {"sinkhorn", "attention", *PLAIN_ONLY, *built_in(register.head_dict)} <= names
+
+
+@pytest.mark.parametrize(
+    ("data", "key", "name"), COMPONENTS, ids=[f"{c[0]}-{c[2]}" for c in COMPONENTS]
+)
+def test_every_component(data, key, name, specs, any_card, same_curves):
+    keys = SGD | {key: name, "optim__max_epoch": 2, "train__batch_size": 16}
+    keys |= (
+        {"gnn__layers_pre_mp": 1, "gnn__layers_mp": 1} if data == "graphs" else {"ndls__steps": 5}
+    )
+    expected = list(train_runs(specs(data, 2, train__path="plain", **keys), "cpu"))
+    with any_card():
+        found = list(train_runs(specs(data, 2, **keys), "cuda"))
+    for record in (result.record for result in found):
+        path = "plain" if name in PLAIN_ONLY else "stacked"
+        assert record.path == path and "Traceback" not in str(record.path_reason), (
+            record.error or record.path_reason
+        )
+    same_curves(found, expected)
+
+
+def own_tables(folder):
+    rng, graph = np.random.default_rng(0), np.arange(80) // 8
+    nodes = {"id": range(80), "graph": graph, "label": rng.normal(9, 3, 80), "f": rng.random(80)}
+    nodes["split"] = np.repeat(["train", "val", "test"], [48, 16, 16])
+    pd.DataFrame(nodes).to_csv(folder / "nodes.csv", index=False)
+    edges = {"source": range(80), "target": graph * 8 + rng.integers(8, size=80)}
+    pd.DataFrame(edges | {"weight": rng.random(80)}).to_csv(folder / "edges.csv", index=False)
+    keys = {
+        "format": "files",
+        "name": str(folder),
+        "task_type": "regression",
+        "transductive": False,
+    }
+    return {f"dataset__{key}": value for key, value in keys.items()} | {
+        "dataset__split_mode": "standard"
+    }
+
+
+TASKS = {
+    "nodes": ("nodes", {"model__class_weights": "balanced", "dataset__split_index": 0}),
+    "ledf": ("nodes", {"model__type": "gcn", "gnn__head": "ledf", "backbone__input_dropout": 0.3}),
+    "adam": ("nodes", {"optim__optimizer": "adam", "gnn__batchnorm": False, "gnn__l2norm": False}),
+    "links": ("nodes", {"dataset__task": "link_pred", "gnn__layer_type": "gcnconv"}),
+    "inductive": ("nodes", own_tables),
+    "graphs": ("one_hot", {"gnn__layer_type": "ginconv", "metric_best": "auc"}),
+    "adc": (
+        "graphs",
+        {"gnn__stage_type": "adc", "gnn__layers_mp": 1, "model__graph_pooling": "sinkhorn"},
+    ),
+    "multilabel": ("multilabel", {"optim__clip_grad_norm": True, "optim__batch_accumulation": 2}),
+    "regression": ("regression", {"optim__optimizer": "adamW", "gnn__batchnorm": False}),
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_on_a_small_card_with_a_kill(
+    task, specs, card, same_curves, tmp_path, monkeypatch
+):
+    """It is killed in a stack of three, and resumes where three do not fit."""
+    data, keys = TASKS[task]
+    keys = SGD | (keys(tmp_path) if callable(keys) else keys)
+    keys |= {"optim__max_epoch": 3, "train__ckpt_period": 1, "train__batch_size": 16}
+    expected = list(train_runs(specs(data, 3, train__path="plain", **keys), "cpu"))
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", (0, 1e9))
+    epochs, epoch, last = [], loop.Cohort._epoch, 2
+
+    def counted(cohort, number):
+        if number == last:
+            raise Killed
+        epochs.append(number)
+        epoch(cohort, number)
+
+    monkeypatch.setattr(loop.Cohort, "_epoch", counted)
+    with card() as machine, pytest.raises(Killed):
+        list(train_runs(specs(data, 3, **keys), "cuda", tmp_path))
+    epochs, last = [], None
+    with card(memory=int(0.8 * machine.peak)):
+        found = list(train_runs(specs(data, 3, **keys), "cuda", tmp_path))
+    assert set(epochs) == {2} and all(result.record.path != "plain" for result in found)
+    same_curves(found, expected, 5e-3)
