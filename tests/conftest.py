@@ -5,6 +5,10 @@ from pathlib import Path
 
 # Test processes run side by side, and results on a CPU depend on the thread count.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Ray reads this as it is imported, by whichever test. It keeps a driver on loopback.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "offline"}
+os.environ["WANDB_ERROR_REPORTING"] = "false"
 # With no GPU, Triton's interpreter runs the kernels. It has to be chosen before torch loads Triton.
 if shutil.which("nvidia-smi") is None:
     os.environ.setdefault("TRITON_INTERPRET", "1")

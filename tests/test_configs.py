@@ -52,7 +52,8 @@ def rings(format, name, folder):
 
 def designs(file):
     if file.endswith(".yaml"):
-        return expand(ROOT / file, None).designs
+        needs_data = "Set dataset.name" in (ROOT / file).read_text()
+        return expand(ROOT / file, None, ["dataset.name", "own.csv"] * needs_data).designs
     base = re.search(r"configs/\S+\.yaml", (ROOT / file).read_text())
     assert base, f"{file} must name its base config in a comment"
     return expand(ROOT / base[0], ROOT / file).designs

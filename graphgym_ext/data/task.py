@@ -22,7 +22,8 @@ def as_task(corpus: Corpus, task: str, task_type: str, reading: Reading | None =
     """Checks a freshly loaded corpus and brings it to the form that ``Corpus`` documents."""
     reading = reading or Reading()
     corpus = _with_features(_with_named(corpus, reading))
-    corpus = _as_links(corpus, task) if task in ("link_pred", "edge") else _labelled(corpus, task)
+    links = task in ("link_pred", "edge")
+    corpus = _as_links(corpus, task, reading.first_release) if links else _labelled(corpus, task)
     key = "edge_label" if corpus.task == "link_pred" else "y"
     if key in corpus.data:
         if corpus.parts is not None and corpus.parts.size(1) != len(corpus.data[key]):
@@ -164,7 +165,7 @@ def _with_features(corpus: Corpus, width: int | None = None) -> Corpus:
     return corpus
 
 
-def _as_links(corpus: Corpus, task: str) -> Corpus:
+def _as_links(corpus: Corpus, task: str, first_release: bool) -> Corpus:
     given = "edge_label" in corpus.data and "edge_label_index" in corpus.data
     if task == "edge" and not given:
         raise InputError(
@@ -175,7 +176,7 @@ def _as_links(corpus: Corpus, task: str) -> Corpus:
         corpus.with_values(y=None),
         task="link_pred",
         kind="binary",
-        metric="auc",
+        metric=corpus.metric if corpus.metric in metrics.HITS and not first_release else "auc",
         parts=corpus.parts if given else None,
         class_names=None if given else ["0", "1"],
     )

@@ -78,10 +78,12 @@ def test_targets_are_scaled_and_answers_are_in_the_users_units(tables, train):
         150,
         dataset__task_type="regression",
         model__type="mlp",
+        gnn__layers_mp=1,
+        optim__base_lr=0.1,
     )
     errors = (run.table["prediction"] - price).abs()[run.table["split"] == "test"]
     assert run.test == pytest.approx(errors.mean(), rel=1e-4)
-    assert run.test < 0.5 * (price - price.mean()).abs().mean()
+    assert run.test < 0.2 * (price - price.mean()).abs().mean()
     with pytest.raises(InputError, match="task_type to regression"):
         train("own")
 

@@ -17,8 +17,6 @@ ROWS = "gnn.layer_type layer [mine,gcnconv]\ngnn.dropout drop [0,0.5]\n"
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Keeps the driver on loopback.
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     script = [sys.executable, Path(__file__).with_name("ray_cluster.py")]
     with subprocess.Popen(
         script, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -135,7 +135,7 @@ def test_regression_multilabel_categories_and_edge_features(read):
     nodes = "id,label_big,label_red,city,note\na,1,1,Oslo,x\nb,0,,Bern,y\n"
     corpus = read(nodes, edges, category_columns=("City",), ignore_columns=("note",))
     assert (corpus.kind, corpus.class_names) == ("multilabel", ["big", "red"])
-    assert corpus.categories["x"] == {0: ["Bern", "Oslo"]} and corpus.data.x.tolist() == [[1], [0]]
+    assert corpus.categories["x"] == {0: ["bern", "oslo"]} and corpus.data.x.tolist() == [[1], [0]]
     with pytest.raises(InputError, match=r"'notes'.* Did you mean note"):
         read(nodes, edges, ignore_columns=("notes",))
 
