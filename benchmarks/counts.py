@@ -2,7 +2,8 @@
 
 python benchmarks/counts.py --data DIR [--profile]
 
-A launch is an operator that writes memory. Its bytes are those of its arguments and results.
+A launch is a Triton kernel, or an operator that writes memory.
+Its bytes are those of its arguments and results.
 """
 
 import argparse
@@ -56,7 +57,7 @@ def launches(keys: dict, runs: int) -> list[list[tuple[str, int]]]:
             lambda: cohort._train_step(shapes[step], True),
             lambda: cohort._end_epoch(True),
         ):
-            work()  # Fills the caches.
+            work()  # Fills the caches, and checks the kernels.
             machine.log = []
             work()
             logs.append(machine.log)

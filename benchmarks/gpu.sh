@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, most important first: benchmarks/gpu.sh DATA_DIR OUT_DIR [STEP ...]
-# The steps are tests, grids, parts and papers. Running `papers` again resumes it.
+# The steps are check, tests, grids, parts and papers. Running `papers` again resumes it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 data=$1 out=$2
@@ -14,9 +14,12 @@ grid() {
 }
 
 steps=("$@")
-[ $# -gt 0 ] || steps=(tests grids parts papers)
+[ $# -gt 0 ] || steps=(check tests grids parts papers)
 for step in "${steps[@]}"; do
   case $step in
+    check)
+      python -m graphgym_ext check --accelerator cuda | tee "$out/check.txt" || true
+      ;;
     tests)
       python -m pytest -q tests/train tests/ops tests/transforms | tee "$out/tests.txt"
       ;;

@@ -15,7 +15,17 @@ from collections.abc import Sequence
 from graphgym_ext import __version__
 from graphgym_ext.errors import InputError
 
-COMMANDS = ("train", "grid", "report", "predict", "inspect", "generate", "aggregate", "list")
+COMMANDS = (
+    "train",
+    "grid",
+    "report",
+    "predict",
+    "inspect",
+    "generate",
+    "aggregate",
+    "list",
+    "check",
+)
 FAILED_RUNS, BAD_INPUT, SYSTEM_ERROR, INTERRUPTED = 1, 2, 3, 130
 
 

@@ -18,6 +18,7 @@ from graphgym_ext.ops.features import SparseFeatures
 from graphgym_ext.ops.norm import l2_normalize
 from graphgym_ext.ops.segment import segment_extreme, segment_sum
 from graphgym_ext.plugin import context
+from graphgym_ext.train.activation import activate
 
 
 def speed_up(model: Module) -> None:
@@ -105,7 +106,7 @@ class GeneralConv(_Fast, layer.GeneralConv):
 class GeneralLayer(_Fast, layer.GeneralLayer):
     def forward(self, batch: Data | Tensor) -> Data | Tensor:
         batch = self.layer(batch)
-        x = self.post_layer(batch if isinstance(batch, Tensor) else batch.x)
+        x = activate(self.post_layer, batch if isinstance(batch, Tensor) else batch.x)
         x = l2_normalize(x) if self.has_l2norm else x
         if isinstance(batch, Tensor):
             return x

@@ -14,10 +14,15 @@ from yacs.config import CfgNode
 
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.nn.dcc_conv import DCCConv
-from graphgym_ext.nn.prototype_encoder import AGGREGATES, ASSIGNMENTS, INTERACTIONS
+from graphgym_ext.nn.prototype_encoder import (
+    AGGREGATES,
+    ASSIGNMENTS,
+    INTERACTIONS,
+    PrototypeEncoder,
+)
 from graphgym_ext.nn.squeeze_excitation import SqueezeExcitation
 from graphgym_ext.ops.assignment import collapse_diagnostics
-from graphgym_ext.ops.chunks import Chunks
+from graphgym_ext.ops.chunks import Chunks, Spans
 from graphgym_ext.plugin import context
 from graphgym_ext.plugin.context import with_loss
 from graphgym_ext.plugin.keys import Key, declare, rule
@@ -65,11 +70,13 @@ def prototype_options() -> dict[str, Any]:
     }
 
 
-def chunks_of(batch: Data) -> Chunks:
+def chunks_of(batch: Data, encoder: PrototypeEncoder) -> Chunks | Spans:
     """Returns the batch's layout, which all its layers share."""
-    return context.cached(
-        batch, "chunks", lambda: Chunks.of(batch.x, batch.batch, context.num_graphs(batch))
-    )
+    units, graphs = len(encoder.prototypes), context.num_graphs(batch)
+    plain = encoder.needs_edges or not encoder.iterations or not context.has_channel(batch)
+    if not plain and Spans.serve(batch.x, units, graphs):
+        return Spans(batch.ptr)
+    return context.cached(batch, "chunks", lambda: Chunks.of(batch.x, batch.batch, graphs))
 
 
 def projection(dim_in: int, dim_out: int) -> Module:
@@ -101,7 +108,9 @@ class DCCLayer(DCCConv):
         if self.fusion is None:
             return batch
         adjacency = context.operator(batch, "sum") if self.fusion.encoder.needs_edges else None
-        batch.x, _, units = self.fusion(x, batch.x, chunks_of(batch), adjacency)
+        batch.x, _, units = self.fusion(
+            x, batch.x, chunks_of(batch, self.fusion.encoder), adjacency
+        )
         if self.training and units.loss is not None:
             batch.x = with_loss(batch, batch.x, self.aux_weight * units.loss)
         if self.training and context.has_channel(batch):

@@ -1,5 +1,10 @@
 """``gnn.head: ledf``."""
 
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.graphgym import register
@@ -15,6 +20,7 @@ from graphgym_ext.data.splits import PROTOCOLS
 from graphgym_ext.errors import InputError
 from graphgym_ext.nn.hop_fusion import FUSIONS
 from graphgym_ext.nn.ledf import LEDF, TOPOLOGIES
+from graphgym_ext.ops import references
 from graphgym_ext.ops.edges import carry_over
 from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.plugin import context
@@ -80,11 +86,23 @@ class BatchLEDF(LEDF):
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, **cfg.ledf, symmetric=cfg.dtps.symmetric)
+        self.has_kernel = (
+            self.fusion == "deep" and max(self.q1, self.q2) < 64 and cfg.ledf.depth < 8
+        )
         self.directed = cfg.dataset.directed and not (
             cfg.dataset.to_undirected or is_first_release(cfg)
         )
 
     def forward(self, logits: Tensor, batch: Data) -> Tensor:  # type: ignore[override]
+        if (
+            self.has_kernel
+            and all(EDGES[name] in batch for name in self.branches)
+            and references.deep_hops.serves(logits)
+        ):
+            groups = [list(self.branches)] if self.q1 == self.q2 else [[n] for n in self.branches]
+            return self.merge(
+                [out for names in groups for out in self._fused(names, logits, batch)], logits
+            )
         stacks = self.stacks(logits, batch)
         if self.fusion == "attention" and self.training and context.has_channel(batch):
             for name, stack in stacks.items():
@@ -95,6 +113,16 @@ class BatchLEDF(LEDF):
     def stacks(self, logits: Tensor, batch: Data) -> dict[str, Tensor]:
         """Returns the hops of ``logits`` on each topology in use."""
         return self.propagate(logits, *(self._graph(name, logits, batch) for name in EDGES))
+
+    def _fused(self, names: list[str], logits: Tensor, batch: Data) -> Sequence[Tensor]:
+        """Takes the hops on graphs with equally many at once, and fuses them, in one kernel."""
+        graphs: Any = [self._graph(name, logits, batch) for name in names]
+        key = ("ledf", *names, self.symmetric, self.directed)
+        matrix = context.cached(batch, key, lambda: reduce(SparseMatrix.beside, graphs))
+        layers = [weight for name in names for weight in self.branches[name].weights]
+        weights = torch.cat([weight.flatten() for weight in layers]).view(len(names), -1)
+        widths = [weight.size(1) for weight in layers[: len(layers) // len(names)]] + [1]
+        return references.deep_hops([logits, weights, *matrix.compressed], widths)[0].unbind()
 
     def _graph(self, name: str, logits: Tensor, batch: Data) -> SparseMatrix | None:
         if name not in self.branches or EDGES[name] not in batch:

@@ -57,7 +57,7 @@ class SinkhornReadout(Module):
         self.pool = SinkhornPooling(channels, **prototype_options())
 
     def forward(self, batch: Data) -> Tensor:
-        units = self.pool.encoder(batch.x, chunks_of(batch))
+        units = self.pool.encoder(batch.x, chunks_of(batch, self.pool.encoder))
         if self.training and context.has_channel(batch):
             entropy = collapse_diagnostics(units.mass.detach())["entropy"]
             context.log_value(batch, "pooler_entropy", entropy)

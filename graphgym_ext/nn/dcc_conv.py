@@ -8,7 +8,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import reset
 
 from graphgym_ext.nn.prototype_encoder import INTERACTIONS, PrototypeEncoder, Units, check_choice
-from graphgym_ext.ops.chunks import Chunks
+from graphgym_ext.ops.chunks import Chunks, Spans
 from graphgym_ext.ops.sparse import SparseMatrix, adjacency
 
 
@@ -34,7 +34,7 @@ class DualLevelFusion(Module):
         self.gate.reset_parameters()
 
     def forward(
-        self, x: Tensor, local: Tensor, chunks: Chunks, adjacency: SparseMatrix | None
+        self, x: Tensor, local: Tensor, chunks: Chunks | Spans, adjacency: SparseMatrix | None
     ) -> tuple[Tensor, Tensor, Units]:
         """Mixes the high level of ``x`` into ``local``. Returns the mix, the gate and the units."""
         units = self.encoder(x, chunks, adjacency)

@@ -1,6 +1,6 @@
 """The LEDF operator over a graph and its rewired twin."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -138,7 +138,11 @@ class LEDF(Module):
 
     def fuse(self, stacks: dict[str, Tensor], logits: Tensor) -> Tensor:
         """Returns the output for the result of :meth:`propagate`."""
-        out, *other = (branch(stacks[name]) for name, branch in self.branches.items())
+        return self.merge([branch(stacks[name]) for name, branch in self.branches.items()], logits)
+
+    def merge(self, fused: Sequence[Tensor], logits: Tensor) -> Tensor:
+        """Returns the output for each topology's fused hops."""
+        out, *other = fused
         if other:
             out = other[0] + self.alpha(out, other[0]).unsqueeze(1) * (out - other[0])
         return out + self.epsilon * logits

@@ -1,6 +1,6 @@
 """The step from nodes to high-level units, which DCC and the Sinkhorn pooler share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,8 +9,9 @@ from torch.nn import Module, Parameter
 from torch_geometric.nn import Linear
 
 from graphgym_ext.nn.unit_blocks import UnitAttention, UnitConvolution
+from graphgym_ext.ops import references
 from graphgym_ext.ops.assignment import at_least_float32, balance, check_sinkhorn, cosine_scores
-from graphgym_ext.ops.chunks import Chunks
+from graphgym_ext.ops.chunks import Chunks, Spans
 from graphgym_ext.ops.coarsening import coarsen, dmon_loss, mincut_loss
 from graphgym_ext.ops.sparse import SparseMatrix
 
@@ -24,7 +25,7 @@ class Units(NamedTuple):
     """A batch's high level."""
 
     z: Tensor  # [G, K, F]: the units, after they have interacted.
-    s: Tensor  # [K, M, C]: the chunked assignment.
+    s: Tensor  # [K, M, C]: the chunked assignment. Under `Spans`, [N, K].
     mass: Tensor  # [G, K]: the sum of each unit's assignment.
     loss: Tensor | None  # [G]: the assignment's auxiliary loss, if it has one.
 
@@ -77,27 +78,34 @@ class PrototypeEncoder(Module):
         self.block.reset_parameters()
         torch.nn.init.orthogonal_(self.prototypes)
 
-    def forward(self, x: Tensor, chunks: Chunks, adjacency: SparseMatrix | None = None) -> Units:
+    def forward(
+        self, x: Tensor, chunks: Chunks | Spans, adjacency: SparseMatrix | None = None
+    ) -> Units:
         """``adjacency`` sums incoming messages. It is read only where ``needs_edges``."""
         with torch.autocast(x.device.type, enabled=False):
-            x = chunks.split(at_least_float32(x))
-            scores = cosine_scores(x, self.prototypes.to(x.dtype), self.temperature)
-            s = balance(scores, chunks, self.iterations, self.tau)
-            mass = chunks.mass(s)
-            z = chunks.pool(s, x)
+            s, mass, z = self._pool(x, chunks)
             if self.aggregate == "mean":
                 z = z / (mass[..., None] + 1e-6)
             z = self.lin(z.to(self.prototypes.dtype))
             if not self.needs_edges:
                 return Units(self.block(z), s, mass, None)
 
-            assert adjacency is not None
+            assert adjacency is not None and isinstance(chunks, Chunks)
             if self.interaction == "adjacency":
                 z = self.block(z, coarsen(s, chunks, adjacency).to(z.dtype))
             else:
                 z = self.block(z)
             loss = _LOSSES.get(self.assignment)
             return Units(z, s, mass, loss(s, chunks, adjacency) if loss else None)
+
+    def _pool(self, x: Tensor, chunks: Chunks | Spans) -> Sequence[Tensor]:
+        if isinstance(chunks, Spans):
+            numbers = [self.temperature, self.tau, self.iterations]
+            return references.sinkhorn_pool([x, self.prototypes, chunks.ptr], numbers)[:3]
+        x = chunks.split(at_least_float32(x))
+        scores = cosine_scores(x, self.prototypes.to(x.dtype), self.temperature)
+        s = balance(scores, chunks, self.iterations, self.tau)
+        return s, chunks.mass(s), chunks.pool(s, x)
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:

@@ -5,6 +5,8 @@ from torch import Tensor
 from torch.nn import LayerNorm, Module
 from torch_geometric.nn import Linear
 
+from graphgym_ext.ops import references
+
 
 class UnitAttention(Module):
     """A post-norm Transformer block with a ReLU feed-forward part of twice the width.
@@ -30,11 +32,23 @@ class UnitAttention(Module):
             module.reset_parameters()  # type: ignore[operator]
 
     def forward(self, z: Tensor) -> Tensor:
-        qkv = self.lin_qkv(z).unflatten(2, (3, self.heads, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        z = _add_norm(self.norm1, z, self.lin_out(self._attend(self.lin_qkv(z))))
+        return _add_norm(self.norm2, z, self.lin2(self.lin1(z).relu()))
+
+    def _attend(self, qkv: Tensor) -> Tensor:
+        small = max(qkv.size(1), qkv.size(2) // 3 // self.heads) <= 64
+        if small and references.unit_attention.serves(qkv):
+            return references.unit_attention([qkv], [self.heads])[0]
+        query, key, value = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         weight = (query @ key.mT * query.size(-1) ** -0.5).softmax(-1)
-        z = self.norm1(z + self.lin_out((weight @ value).transpose(1, 2).flatten(2)))
-        return self.norm2(z + self.lin2(self.lin1(z).relu()))
+        return (weight @ value).transpose(1, 2).flatten(2)
+
+
+def _add_norm(norm: LayerNorm, z: Tensor, update: Tensor) -> Tensor:
+    if z.size(2) > 512 or not references.add_norm.serves(z):
+        return norm(z + update)
+    tensors = [z.flatten(0, 1), update.flatten(0, 1), norm.weight, norm.bias]
+    return references.add_norm(tensors, [norm.eps])[0].view(z.shape)
 
 
 class UnitConvolution(Module):

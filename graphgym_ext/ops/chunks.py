@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from graphgym_ext.ops import references
 from graphgym_ext.ops.segment import segment_sum
 
 
@@ -101,3 +102,22 @@ class Chunks:
     def by_node(self, s: Tensor) -> Tensor:
         """Returns an assignment with one row a node: ``[K, M, C] -> [N, K]``."""
         return self.merge(s.permute(1, 2, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Spans:
+    """Graphs that each fill the rows from one ``ptr`` to the next, for the fused kernels.
+
+    It stands in for :class:`Chunks`. Its assignments are ``[N, K]``.
+    """
+
+    ptr: Tensor
+
+    @staticmethod
+    def serve(x: Tensor, units: int, num_graphs: int) -> bool:
+        """One program takes a whole graph, and holds its units in registers."""
+        small = len(x) <= 1024 * num_graphs and units <= 64 and max(units, 32) * x.size(1) <= 8192
+        return small and references.sinkhorn_pool.serves(x) and references.lift.serves(x)
+
+    def lift(self, s: Tensor, z: Tensor) -> Tensor:
+        return references.lift([s, z, self.ptr])[0]

@@ -1,14 +1,15 @@
 """Triton kernels as torch operators: differentiable, stackable, and checked before they are used.
 
-A kernel is defined by a reference in plain PyTorch, whose tensors all start with an axis of runs.
+A kernel is defined by its entry in ``references``.
 Its module in ``kernels`` has a ``forward`` with the same arguments and results. Its ``backward``
-takes those tensors, then the results' gradients, and returns one for each differentiable input.
+takes those tensors and the results' gradients, then the numbers, and returns the inputs' gradients.
 """
 
 import importlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from graphgym_ext.ops import private
 
+Sample = tuple[list[Tensor], list[float]]
 KERNELS: dict[str, "Kernel"] = {}
 VERDICTS: dict[str, str] = {}  # For each kernel that was wanted: "triton", or why it is not used.
 
@@ -27,17 +29,19 @@ _library.define("fused(str name, bool backward, Tensor[] tensors, float[] number
 class Kernel:
     """The first ``inputs`` tensors get gradients, and the first ``outputs`` results pass them on.
 
-    ``sample`` returns small tensors and numbers for a device.
+    ``sample`` returns small tensors and numbers to check it on.
     """
 
     name: str
     reference: Callable[..., Sequence[Tensor]]
-    sample: Callable[[], tuple[list[Tensor], list[float]]]
+    sample: Callable[[], Sample]
     inputs: int = 0
     outputs: int = 1
 
-    def __post_init__(self) -> None:
-        KERNELS[self.name] = self
+    @cached_property
+    def arity(self) -> int:
+        with torch.random.fork_rng([]):
+            return len(self.sample()[0])
 
     def serves(self, x: Tensor) -> bool:
         """Tells whether the kernel takes tensors like this one, and has passed its check."""
@@ -75,19 +79,45 @@ class Kernel:
         except Exception as error:
             return repr(error)
 
-    def agrees(self, tensors: list[Tensor], numbers: list[float], device: torch.device) -> bool:
-        expected = emulate(self.name, False, tensors, numbers)
-        grads = [torch.randn_like(out) for out in expected[: self.outputs]]
-        found = self.launch([tensor.to(device) for tensor in tensors], numbers)
+    def agrees(
+        self,
+        tensors: list[Tensor],
+        numbers: list[float],
+        device: torch.device,
+        tolerance: float = 1e-3,
+    ) -> bool:
+        # What all runs share stays shared, since a kernel may treat that otherwise.
+        there = [
+            t.clone().to(device) if t.stride(0) else t[0].to(device).expand(t.shape)
+            for t in tensors
+        ]
+        found, expected = self.launch(there, numbers), emulate(self.name, False, tensors, numbers)
         if self.inputs:
-            there = [tensor.to(device) for tensor in (*tensors, *found, *grads)]
-            found = [*found, *self.launch(there, numbers, back=True)]
+            grads = [torch.randn_like(out) for out in expected[: self.outputs]]
+            found += self.launch(
+                [*there, *found, *(g.to(device) for g in grads)], numbers, back=True
+            )
             expected += emulate(self.name, True, [*tensors, *expected, *grads], numbers)
+        found, expected = found + there, expected + tensors  # Some change their arguments.
         return all(
             ours.shape == theirs.shape
-            and bool((ours.cpu() - theirs).double().norm() <= 1e-3 * theirs.double().norm() + 1e-6)
+            and bool(
+                (ours.cpu() - theirs).double().norm() <= tolerance * theirs.double().norm() + 1e-6
+            )
             for ours, theirs in zip(found, expected, strict=True)
         )
+
+
+def kernel(
+    sample: Callable[[], Sample], inputs: int = 0, outputs: int = 1
+) -> Callable[..., Kernel]:
+    """Declares the kernel that a reference is named after."""
+
+    def declare(reference: Callable[..., Sequence[Tensor]]) -> Kernel:
+        name = reference.__name__
+        return KERNELS.setdefault(name, Kernel(name, reference, sample, inputs, outputs))
+
+    return declare
 
 
 def emulate(name: str, backward: bool, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
@@ -98,22 +128,26 @@ def emulate(name: str, backward: bool, tensors: list[Tensor], numbers: list[floa
             out.clone(memory_format=torch.contiguous_format)
             for out in kernel.reference(*tensors, *numbers)
         ]
-    count = kernel.reference.__code__.co_argcount - len(numbers)
+    # The tensors end with the results and their gradients.
+    count, grads = kernel.arity, tensors[-kernel.outputs :]
+    given = [
+        tensor.clone().requires_grad_(i < kernel.inputs) for i, tensor in enumerate(tensors[:count])
+    ]
     with torch.enable_grad():
-        leaves = [tensor.clone().requires_grad_() for tensor in tensors[: kernel.inputs]]
-        outs = kernel.reference(*leaves, *tensors[kernel.inputs : count], *numbers)
-        grads = tensors[-kernel.outputs :]
-        found = torch.autograd.grad(outs[: kernel.outputs], leaves, grads, materialize_grads=True)
+        outs = kernel.reference(*given, *numbers)[: kernel.outputs]
+        found = torch.autograd.grad(outs, given[: kernel.inputs], grads, materialize_grads=True)
     return [grad.clone(memory_format=torch.contiguous_format) for grad in found]
 
 
-def _launch(name: str, backward: bool, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
+def run_triton(
+    name: str, backward: bool, tensors: list[Tensor], numbers: list[float]
+) -> list[Tensor]:
     module = importlib.import_module(f"graphgym_ext.ops.kernels.{name}")
     with torch.cuda.device(tensors[0].get_device()):
         return list((module.backward if backward else module.forward)(*tensors, *numbers))
 
 
-_library.impl("fused", _launch, "CompositeExplicitAutograd")
+_library.impl("fused", run_triton, "CompositeExplicitAutograd")
 
 
 class _Apply(torch.autograd.Function):

@@ -21,6 +21,13 @@ def onednn_addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(left, right.t(), bias, "none", [], "")
 
 
+def unwrapped(tensor: Tensor) -> Tensor:
+    """Returns all runs' values of a tensor under ``vmap``, which hides ``requires_grad``."""
+    while is_vmapped(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
 def edits(tensor: Tensor) -> int:
     """Counts the changes made to a tensor in place."""
     return tensor._version

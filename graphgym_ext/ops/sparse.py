@@ -10,8 +10,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from graphgym_ext.ops import private
-from graphgym_ext.ops.fused import Kernel
+from graphgym_ext.ops import private, references
 
 Norm = Literal["sum", "mean", "gcn", "gcn_out", "loops"]
 
@@ -67,6 +66,32 @@ class SparseMatrix:
         value = self.value.detach()
         return value.gather(0, self.by_row.order), value.gather(0, self.by_col.order)
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it has single-precision entries, and they need no gradient."""
+        value = private.unwrapped(self.value)
+        return value.dtype == torch.float32 and bool(value.numel()) and not value.requires_grad
+
+    @property
+    def compressed(self) -> tuple[Tensor, ...]:
+        """The starts, columns and values of its rows, and then of its columns."""
+        value, value_t = self._sorted_values
+        return (
+            self.by_row.start,
+            self.by_row.col,
+            value,
+            self.by_col.start,
+            self.by_col.col,
+            value_t,
+        )
+
+    def beside(self, other: "SparseMatrix") -> "SparseMatrix":
+        """Returns the matrix that has this one and the other along its diagonal."""
+        (rows, cols), (more_rows, more_cols) = self.shape, other.shape
+        row, col = torch.cat([self.row, other.row + rows]), torch.cat([self.col, other.col + cols])
+        value = torch.cat([self.value, other.value])
+        return SparseMatrix.from_coo(row, col, value, (rows + more_rows, cols + more_cols))
+
     def __matmul__(self, x: Tensor) -> Tensor:
         """Multiplies ``[N, ...]`` features, in the wider of the two precisions."""
         if x.dim() != 2:
@@ -74,6 +99,8 @@ class SparseMatrix:
         if len(x) != self.shape[1]:
             raise ValueError(f"Expected features for {self.shape[1]} nodes, got {len(x)}")
         dtype = torch.promote_types(x.dtype, self.value.dtype)
+        if references.sparse_product.serves(x) and self.is_constant:
+            return references.sparse_product([x, *self.compressed])[0]
         value, value_t = (
             self._sort_values() if torch.compiler.is_compiling() else self._sorted_values
         )
@@ -122,22 +149,11 @@ def adjacency(
 
 def _multiply(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> Tensor:
     x = x.detach().contiguous()
-    if _KERNEL.serves(x) and len(col) and len(start):
-        return _KERNEL.launch((start, col, value, x), ())[0]
-    return _reference(start, col, value, x)[0]
-
-
-def _reference(start: Tensor, col: Tensor, value: Tensor, x: Tensor) -> list[Tensor]:
+    if references.sparse_product.serves(x) and len(col) and len(start):
+        return references.sparse_product.launch([t[None] for t in (x, start, col, value)], ())[0][0]
     # A weighted embedding bag is a CSR product. Unlike torch.sparse.mm it takes plain tensors,
     # never reads from the device, and sums in a fixed order.
-    return [torch.embedding_bag(x, col, start, per_sample_weights=value)[0]]
-
-
-def _sample() -> tuple[list[Tensor], list[float]]:
-    return [torch.arange(6) ** 2, torch.arange(40) % 8, torch.randn(40), torch.randn(8, 5)], []
-
-
-_KERNEL = Kernel("sparse_product", _reference, _sample)  # It has no axis of runs.
+    return torch.embedding_bag(x, col, start, per_sample_weights=value)[0]
 
 
 class _Product(torch.autograd.Function):

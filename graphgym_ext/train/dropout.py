@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from graphgym_ext.ops import references
 from graphgym_ext.ops.features import SparseFeatures
 
 # A multiplier with a good spectral score for 32-bit congruential generators (Steele and Vigna).
@@ -41,7 +42,17 @@ class SeededDropout(Module):
             return x
         return x.map_entries(self._drop) if isinstance(x, SparseFeatures) else self._drop(x)
 
+    def advance(self, x: Tensor) -> list[Tensor]:
+        """Moves on to the next mask, and returns the tensors that decide it, for a kernel."""
+        key = self.key.mul_(_MULTIPLIER)
+        return [_table(x.numel(), x.device), key, self.threshold, self.scale]
+
     def _drop(self, x: Tensor) -> Tensor:
+        if references.dropout.serves(x):
+            table, key, *rest = self.advance(x)
+            return references.dropout([x, table, key.clone(), *rest])[
+                0
+            ]  # The backward pass needs it.
         self.key.mul_(_MULTIPLIER)
         draws = (_table(x.numel(), x.device) * self.key).to(self.scale.dtype)
         # Draws and threshold are whole numbers, so this is 0 or 1, without a slow boolean.

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import torch
 from torch import Tensor
 
-from graphgym_ext.ops import private
+from graphgym_ext.ops import private, references
 
 OPTIMIZERS = ("adam", "adamW", "sgd")
 _BETA1, _BETA2, _EPS = 0.9, 0.999, 1e-8
@@ -62,6 +62,8 @@ class StackedOptimizer:
             self.state["step"].add_(1)
             if len(grad) == 1 and grad.dtype == torch.float32:
                 return self._fused_adam(grad, rate)
+            if references.adam.serves(grad):
+                return self._stacked_adam(grad, rate)
 
         rate = rate.unsqueeze(1)
         for columns, values, decay in self.decays:
@@ -96,6 +98,17 @@ class StackedOptimizer:
                 amsgrad=False,
                 maximize=False,
             )
+
+    def _stacked_adam(self, grad: Tensor, rate: Tensor) -> None:
+        tensors = (self.params, grad, self.state["mean"], self.state["square"])
+        for columns, _, decay in self.decays:
+            own = [
+                *(tensor[:, columns] for tensor in tensors),
+                rate,
+                decay[:, 0],
+                self.state["step"],
+            ]
+            references.adam.launch(own, [_BETA1, _BETA2, _EPS, float(self.name == "adamW")])
 
     def _column(self, values: list[float] | tuple[float, ...]) -> Tensor:
         return self.params.new_tensor(values).unsqueeze(1)

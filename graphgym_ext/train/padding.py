@@ -34,7 +34,7 @@ def real_mean(values: Tensor) -> Tensor:
     """Returns a scalar as it is, or the mean of one value for each node, edge or graph."""
     if values.dim() == 0 or not _masks:
         return values.mean()
-    mask = _mask_of(values)
+    mask = mask_of(values)
     return (torch.where(mask > 0, values, 0)).sum() / mask.sum()
 
 
@@ -46,7 +46,7 @@ class MaskedBatchNorm(BatchNorm1d):
             return super().forward(input)
         assert self.running_mean is not None and self.running_var is not None
         assert self.num_batches_tracked is not None and self.momentum is not None
-        mask = _mask_of(input)
+        mask = mask_of(input)
         out, mean, variance = masked_batch_norm(input, mask, self.weight, self.bias, self.eps)
         count = mask.sum()
         unbiased = variance * (count / (count - 1))
@@ -65,7 +65,10 @@ def mask_batch_norms(model: Module) -> None:
             module.__class__ = MaskedBatchNorm
 
 
-def _mask_of(values: Tensor) -> Tensor:
+def mask_of(values: Tensor) -> Tensor:
+    """Tells which of these rows are real."""
+    if not _masks:
+        return values.new_ones(len(values))
     if len(values) not in _masks or values.dim() > 2:
         raise UnsafeError("the model averages over rows that are not nodes, edges or graphs")
     return _masks[len(values)]

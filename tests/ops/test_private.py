@@ -75,3 +75,24 @@ def test_a_dispatch_mode_sees_operators_and_their_parts():
         x.mul(-2.0).add_(x)
         out = x.mul(-3.0)
     assert (seen, out.item()) == ([False, True, False], 3)
+
+
+def test_unwrapped_shows_all_runs_and_their_need_of_a_gradient():
+    seen, x = [], torch.ones(2, 3, requires_grad=True)
+    torch.vmap(lambda row: seen.append(private.unwrapped(row)) or row)(x)
+    assert seen[0].shape == (2, 3) and seen[0].requires_grad
+
+
+def test_outside_transforms_random_numbers_are_allowed_under_vmap():
+    def draw(row):
+        with private.outside_transforms():
+            noise = torch.rand(3)
+        return row + noise
+
+    first, second = torch.vmap(draw)(torch.zeros(2, 3))
+    assert torch.equal(first, second) and first.any()
+
+
+def test_index_put_and_tree_leaves():
+    x = private.INDEX_PUT(torch.zeros(2), [torch.tensor([1])], torch.ones(1))
+    assert private.tree_leaves({"a": [x.tolist(), (2,)]}) == [0, 1, 2]

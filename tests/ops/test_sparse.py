@@ -1,7 +1,3 @@
-import importlib.util
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -67,50 +63,6 @@ def test_gcn_normalisation_equals_pygs(nodes, edges):
     (col, row), value = gcn_norm(edge_index, num_nodes=nodes)
     ours = adjacency(edge_index, nodes, "gcn") @ torch.eye(nodes)
     torch.testing.assert_close(ours, dense(row, col, value, (nodes, nodes)))
-
-
-@pytest.mark.parametrize(("width", "entries"), [(1, 40), (7, 500), (130, 63)])
-def test_triton_kernel_equals_the_dense_product(width, entries):
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("Triton is not installed")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    from graphgym_ext.ops.kernels.sparse_product import forward
-
-    torch.manual_seed(0)
-    # Squaring makes the first rows hubs, and leaves some rows empty.
-    row, col = (torch.rand(entries) ** 2 * 11).long(), torch.randint(9, (entries,))
-    row, col, value = (tensor.to(device) for tensor in (row, col, torch.randn(entries)))
-    matrix, expected = (
-        SparseMatrix.from_coo(row, col, value, (13, 9)),
-        dense(row, col, value, (13, 9)),
-    )
-    for layout, reference in ((matrix.by_row, expected), (matrix.by_col, expected.t())):
-        x = torch.randn(reference.size(1), width, device=device)
-        [out] = forward(layout.start, layout.col, value[layout.order], x)
-        torch.testing.assert_close(out, reference @ x, rtol=1e-4, atol=1e-4)
-
-
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from graphgym_ext.ops.kernels.sparse_product import _kernel
-
-types = dict(zip(_kernel.arg_names, ["*i64"] * 2 + ["*fp32"] * 3 + ["i32"] * 3))
-# Triton makes a constant of each integer argument that is 1.
-for constants in ({"WIDTH": 128}, {"WIDTH": 1, "rows": 1, "entries": 1, "width": 1}):
-    constants["ENTRIES"] = 8
-    source = ASTSource(_kernel, types | dict.fromkeys(constants, "constexpr"), constants)
-    assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
-"""
-
-
-def test_triton_kernel_compiles_for_an_h100(monkeypatch, tmp_path):
-    if importlib.util.find_spec("triton") is None:
-        pytest.skip("Triton is not installed")
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    subprocess.run([sys.executable, "-c", COMPILE], check=True)
 
 
 def test_sparse_features_act_as_the_dense_ones():

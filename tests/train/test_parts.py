@@ -106,7 +106,9 @@ def test_a_tape_repeats_outputs_gradients_and_side_effects(rows, monkeypatch):
         grads = torch.autograd.grad(out.square().mean(), list(model.parameters()))
         return torch.cat([tensor.flatten() for tensor in (out.detach(), *grads)])
 
-    exact, tuned = record(step)
+    *faster, exact = record(step)
+    tuned = faster[0] if faster else exact
+    assert bool(faster) == (rows > 5 and torch.backends.mkldnn.is_available())
     x.normal_()
     expected = step()
     assert torch.equal(exact(), expected)

@@ -8,6 +8,7 @@ from torch_geometric.graphgym import register
 from graphgym_ext.runner.models import is_known
 from graphgym_ext.runner.runs import train_runs
 from graphgym_ext.train import loop
+from graphgym_ext.train.capture import Captures
 
 # Adam would turn the rounding noise of a bias before a batch norm into full steps.
 SGD = {"optim__optimizer": "sgd", "train__batch_order": "aligned", "gnn__dropout": 0.2}
@@ -118,3 +119,24 @@ def test_every_task_on_a_small_card_with_a_kill(
         found = list(train_runs(specs(data, 3, **keys), "cuda", tmp_path))
     assert set(epochs) == {2} and all(result.record.path != "plain" for result in found)
     same_curves(found, expected, 5e-3)
+
+
+@pytest.mark.parametrize("task", ["ledf", "adc"])
+def test_the_kernels_themselves_train_a_stack(task, specs, card, same_curves, monkeypatch):
+    """Elsewhere the stand-in takes each kernel's reference, since the interpreter is slow."""
+    pytest.importorskip("triton")
+    data, keys = TASKS[task]
+    keys = SGD | keys | {"optim__max_epoch": 1, "train__batch_size": 64, "optim__base_lr": 0.1}
+    keys |= {"ledf__q1": 2, "ledf__q2": 2, "dataset__split": [0.1, 0.05, 0.05]}
+    if task == "ledf":
+        keys |= {"dataset__format": "PyG", "dataset__name": "CSBM", "csbm__nodes": 12}
+        keys["dataset__split"] = [0.5, 0.25, 0.25]
+    monkeypatch.setattr(Captures, "run", lambda self, key, step: step())  # Checks take many steps.
+    expected = list(train_runs(specs(data, 2, train__path="plain", **keys), "cpu"))
+    with card(interpret=True):
+        found = list(train_runs(specs(data, 2, **keys), "cuda"))
+    record = found[0].record
+    assert record.path == "stacked", record.error
+    assert set(record.kernels.values()) == {"triton"}
+    assert {"ledf": "deep_hops", "adc": "sinkhorn_pool"}[task] in record.kernels
+    same_curves(found, expected)

@@ -1,7 +1,10 @@
 """Running operators under a card's rules, and replaying those that a capture has recorded."""
 
+import importlib
+import math
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -69,6 +72,8 @@ class Operators(TorchDispatchMode):
             if blocks and inputs[0].layout != torch.strided and not block_of(tensors_in(out)[0]):
                 machine.allocate(storage_of(out), card)  # The indices of a sparse tensor.
             return out
+        if func.namespace == "graphgym_ext" and machine.log is not None:
+            return self.count_launches(*args)
         if not (self.moving or name.startswith("new_")):
             self.check(func, name, args, kwargs, inputs, blocks)
         machine.launch(blocks)
@@ -84,13 +89,26 @@ class Operators(TorchDispatchMode):
                 made[place] = machine.capture and Slot(tensor)
         if self.moving or (name == "copy_" and len(blocks) == 1 and not args[2:]):
             machine.seen_by_host[machine.stream] = machine.launches[machine.stream]
-        if recorded and (made or func._schema.is_mutable or "batch_norm" in name):
+        if recorded and (
+            made or func._schema.is_mutable or name == "fused" or "batch_norm" in name
+        ):
             machine.capture.calls.append((func, recorded, made))
         if machine.log is not None and name not in _FREE and (made or func._schema.is_mutable):
-            machine.log.append(
-                (str(args[0]) if func.namespace == "graphgym_ext" else name, _bytes(inputs, out))
-            )
+            machine.log.append((name, _bytes(inputs, out)))
         return out
+
+    def count_launches(self, *args):
+        """Runs a kernel's host code, and logs each launch in its place. Results hold no values."""
+        module = importlib.import_module("graphgym_ext.ops.kernels.sparse_product")
+
+        def launcher(kernel, grid):
+            def log(*given, **_):
+                self.machine.log.append((f"{args[0]} (Triton)", _bytes(tensors_in(given), ())))
+
+            return log
+
+        with mock.patch.object(type(module._product), "__getitem__", launcher), self:
+            return fused.run_triton(*args)
 
     def check(self, func, name, args, kwargs, inputs, blocks):
         machine = self.machine
@@ -111,9 +129,12 @@ class Operators(TorchDispatchMode):
 
 
 def _bytes(inputs, out):
-    """Counts each argument and result once, and a view that repeats its storage as that storage."""
+    """Counts each argument and result once, and what a view repeats once too."""
     tensors = [*inputs, *tensors_in(out)]
-    return sum(min(t.numel() * t.element_size(), storage_of(t).nbytes()) for t in tensors)
+    return sum(
+        t.element_size() * math.prod(n for n, step in zip(t.shape, t.stride(), strict=True) if step)
+        for t in tensors
+    )
 
 
 class Slot:
