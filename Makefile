@@ -1,5 +1,4 @@
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
 .PHONY: demo test
@@ -16,7 +15,6 @@ test: .venv/dev-installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q "$(TORCH)"
 	$(BIN)/pip install -q -e .
 	touch $@
 

@@ -8,7 +8,8 @@ compiled. Prints each run's epoch times and its test score at the best validatio
 import argparse
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from graphgym_ext.cli.startup import load_graphgym
@@ -108,8 +109,12 @@ def whole_graph(network: Network, corpus: Corpus, device: str, compiled: bool) -
     return data.x, edges, None, 1, hops
 
 
-def train(config: Config, device: str, compiled: bool) -> dict[str, Any]:
+def train(
+    config: Config, device: str, compiled: bool, report: Callable[[int, float], None] | None = None
+) -> dict[str, Any]:
+    """With ``report``, which gets each epoch's validation score, nothing is tested."""
     corpus, split = load_data(config)
+    split = replace(split, test=split.test[:0]) if report else split
     torch.manual_seed(config["seed"])
     model = network = Network(config, corpus).to(device)
     if compiled:
@@ -148,7 +153,7 @@ def train(config: Config, device: str, compiled: bool) -> dict[str, Any]:
     else:
         inputs, rows = whole_graph(network, corpus, device, compiled), split.train.to(device)
     times, best, test = [], -1.0, 0.0
-    for _ in range(keys["max_epoch"]):
+    for epoch in range(keys["max_epoch"]):
         started = time.perf_counter()
         network.train()
         if network.graphs:
@@ -163,7 +168,10 @@ def train(config: Config, device: str, compiled: bool) -> dict[str, Any]:
                 torch.cat([run(b) for b in fixed]) if network.graphs else model(*inputs)[held_out]
             )
         val, rest = pred.split([len(split.val), len(split.test)])
-        if (found := score(val, y[split.val])) > best:
+        found = score(val, y[split.val])
+        if report:
+            report(epoch, found)
+        elif found > best:
             best, test = found, score(rest, y[split.test])
         times.append(time.perf_counter() - started)
     return {"epochs": times, "test": test, "params": sum(p.numel() for p in network.parameters())}

@@ -39,6 +39,7 @@ EXTRAS = {
     "ogb": ["ogb"],
     "parquet": ["pyarrow"],
     "ray": ["ray"],
+    "wandb": ["wandb"],
 }
 
 

@@ -18,6 +18,7 @@ from graphgym_ext.errors import InputError
 COMMANDS = (
     "train",
     "grid",
+    "tune",
     "report",
     "predict",
     "inspect",

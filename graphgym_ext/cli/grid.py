@@ -9,7 +9,7 @@ from graphgym_ext.cli.startup import load_graphgym
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_grid(parser)
     options.add_execution(parser)
-    parser.add_argument("--no-report", "--no_report", action="store_true", help="skip report.html")
+    options.add_no_report(parser)
     options.add_plugin(parser)
     options.add_overrides(parser)
 

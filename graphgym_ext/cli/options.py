@@ -36,7 +36,12 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
     add("--grid", type=Path, required=True, metavar="FILE", help="the grid file")
     sampling = parser.add_mutually_exclusive_group().add_argument
     sampling(
-        "--sample", type=positive, nargs="?", const=0, metavar="N", help="draw N designs at random"
+        "--sample",
+        type=positive,
+        nargs="?",
+        const=0,
+        metavar="N",
+        help="draw N designs at random, evenly over methods and datasets",
     )
     sampling(
         "--sample_alias",
@@ -52,7 +57,15 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="settings drawn for each alias, or by --sample without N (default 10)",
     )
-    add(
+    add_budget(parser)
+
+
+def add_no_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-report", "--no_report", action="store_true", help="skip report.html")
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--config_budget",
         "--config-budget",
         type=Path,
@@ -77,12 +90,14 @@ def grid_arguments(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def run_study(args: argparse.Namespace, **more: Any) -> int:
-    """Calls ``study.grid`` with the options of :func:`add_execution`, and returns the exit code."""
+def run_study(args: argparse.Namespace, verb: str = "grid", **more: Any) -> int:
+    """Calls ``study.<verb>`` with the options of :func:`add_execution`. Returns the exit code."""
     from graphgym_ext import study
 
     names = ("repeat", "workers", "executor", "shard", "dry_run", "command")
-    done = study.grid(args.config, overrides=args.opts, **{n: vars(args)[n] for n in names}, **more)
+    done = getattr(study, verb)(
+        args.config, overrides=args.opts, **{n: vars(args)[n] for n in names}, **more
+    )
     if args.dry_run:
         return 0
     if args.mark_done and not done.statuses["missing"] and not done.statuses["failed"]:

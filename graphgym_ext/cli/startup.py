@@ -29,6 +29,7 @@ def _import_quickly() -> None:
     hidden = [name for name in _LIGHTNING if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     warnings.filterwarnings("ignore", "To use GraphGym, install")
+    warnings.filterwarnings("ignore", "`torch.jit.script` is not supported")  # PyG's own use.
     gc.disable()  # Imports make a million objects and no garbage.
     try:
         importlib.import_module("torch_geometric.graphgym")

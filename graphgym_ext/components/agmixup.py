@@ -20,10 +20,28 @@ from graphgym_ext.plugin.registry import WRAPPERS
 
 declare(
     Key("agmixup.enable", False, "Train with AGMixup's loss too. Stock scripts cannot."),
-    Key("agmixup.weight", 1.0, "Weight of that loss: the paper's mu.", low=0),
+    Key(
+        "agmixup.weight",
+        1.0,
+        "Weight of that loss: the paper's mu.",
+        low=0,
+        search="loguniform(0.1,3)",
+    ),
     Key("agmixup.hops", 2, "Radius of the subgraphs that are mixed.", low=0, high=100),
-    Key("agmixup.beta", 2.0, "How far uncertainty moves the mixing ratio.", low=0),
-    Key("agmixup.gamma", 3.0, "How fast the mixing ratio falls with distance.", low=0),
+    Key(
+        "agmixup.beta",
+        2.0,
+        "How far uncertainty moves the mixing ratio.",
+        low=0,
+        search=(0.5, 1.0, 2.0),
+    ),
+    Key(
+        "agmixup.gamma",
+        3.0,
+        "How fast the mixing ratio falls with distance.",
+        low=0,
+        search=(0.5, 1.5, 3.0),
+    ),
 )
 
 

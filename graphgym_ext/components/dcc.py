@@ -29,10 +29,24 @@ from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import claim
 
 declare(
-    Key("dcc.prototypes", 16, "Prototypes in each DCC layer and in the Sinkhorn pooler.", low=1),
-    Key("dcc.temperature", 0.1, "Divides the cosines. Lower gives harder assignments.", low=1e-4),
-    Key("dcc.iterations", 3, "Sinkhorn rounds.", low=0),
-    Key("dcc.tau", 0.3, "Strength of Sinkhorn's balancing.", low=0, high=1),
+    Key(
+        "dcc.prototypes",
+        16,
+        "Prototypes in each DCC layer and in the Sinkhorn pooler.",
+        low=1,
+        search=(4, 8, 16, 32),
+    ),
+    Key(
+        "dcc.temperature",
+        0.1,
+        "Divides the cosines. Lower gives harder assignments.",
+        low=1e-4,
+        search="loguniform(0.05,1)",
+    ),
+    Key("dcc.iterations", 3, "Sinkhorn rounds.", low=0, search="int(1,5)"),
+    Key(
+        "dcc.tau", 0.3, "Strength of Sinkhorn's balancing.", low=0, high=1, search="uniform(0.1,1)"
+    ),
     Key("dcc.heads", 4, "Attention heads among the units. Must divide gnn.dim_inner.", low=1),
     Key(
         "dcc.conv",
@@ -53,7 +67,13 @@ declare(
         "How DCC's units interact. none drops the high level.",
         (*INTERACTIONS, "none"),
     ),
-    Key("dcc.aux_weight", 1.0, "Weight of the DMoN or MinCut loss of each DCC layer.", low=0),
+    Key(
+        "dcc.aux_weight",
+        1.0,
+        "Weight of the DMoN or MinCut loss of each DCC layer.",
+        low=0,
+        search="loguniform(0.01,3)",
+    ),
 )
 
 

@@ -28,10 +28,16 @@ from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import TRANSFORMS, claim
 
 declare(
-    Key("ledf.q1", 10, "Hops on the original graph.", low=0, high=1000),
-    Key("ledf.q2", 10, "Hops on the rewired graph.", low=0, high=1000),
-    Key("ledf.depth", 3, "Layers in each deep fusion network.", low=1, high=100),
-    Key("ledf.epsilon", 0.1, "Weight of the backbone's own logits in the output.", low=0),
+    Key("ledf.q1", 10, "Hops on the original graph.", low=0, high=1000, search="int(1,16)"),
+    Key("ledf.q2", 10, "Hops on the rewired graph.", low=0, high=1000, search="int(1,16)"),
+    Key("ledf.depth", 3, "Layers in each deep fusion network.", low=1, high=100, search="int(2,4)"),
+    Key(
+        "ledf.epsilon",
+        0.1,
+        "Weight of the backbone's own logits in the output.",
+        low=0,
+        search="uniform(0,1)",
+    ),
     Key("ledf.fusion", "deep", "How a node's hops are merged.", choices=FUSIONS),
     Key("ledf.topology", "dual", "The graphs that LEDF propagates over.", choices=TOPOLOGIES),
 )

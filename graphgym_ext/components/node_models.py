@@ -16,7 +16,7 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.nn import node_models as models
 from graphgym_ext.nn.node_models.jknet import JK_MODES
 from graphgym_ext.plugin import context
-from graphgym_ext.plugin.keys import Key, declare, rule
+from graphgym_ext.plugin.keys import Key, declare, ranges, rule
 from graphgym_ext.plugin.registry import claim
 
 declare(
@@ -27,20 +27,70 @@ declare(
         low=0,
         high=1,
         dropout=True,
+        search="uniform(0,0.8)",
     ),
-    Key("backbone.residual", False, "Adds a linear map of each layer's input to its output."),
-    Key("appnp.steps", 10, "APPNP's propagation steps.", low=0, high=1000),
-    Key("appnp.alpha", 0.1, "APPNP's teleport probability.", low=0, high=1),
-    Key("gcnii.alpha", 0.1, "Weight of GCNII's initial residual.", low=0, high=1),
-    Key("gcnii.theta", 0.5, "Strength of GCNII's weights: its paper's lambda.", low=0),
-    Key("gcnii.weight_decay", 0.01, "Weight decay of GCNII's convolutions.", low=0),
-    Key("jknet.mode", "mean", "How JKNet merges its layers.", choices=JK_MODES),
+    Key(
+        "backbone.residual",
+        False,
+        "Adds a linear map of each layer's input to its output.",
+        search=(False, True),
+    ),
+    Key("appnp.steps", 10, "APPNP's propagation steps.", low=0, high=1000, search="int(2,20)"),
+    Key(
+        "appnp.alpha",
+        0.1,
+        "APPNP's teleport probability.",
+        low=0,
+        high=1,
+        search="uniform(0.05,0.9)",
+    ),
+    Key(
+        "gcnii.alpha",
+        0.1,
+        "Weight of GCNII's initial residual.",
+        low=0,
+        high=1,
+        search="uniform(0.05,0.6)",
+    ),
+    Key(
+        "gcnii.theta",
+        0.5,
+        "Strength of GCNII's weights: its paper's lambda.",
+        low=0,
+        search="uniform(0.3,1.5)",
+    ),
+    Key(
+        "gcnii.weight_decay",
+        0.01,
+        "Weight decay of GCNII's convolutions.",
+        low=0,
+        search="loguniform(1e-5,3e-2)",
+    ),
+    Key(
+        "jknet.mode",
+        "mean",
+        "How JKNet merges its layers.",
+        choices=JK_MODES,
+        search=tuple(JK_MODES),
+    ),
     Key("ndls.steps", 200, "Bound on NDLS's smoothing of features.", low=1, high=1000),
-    Key("ndls.epsilon", 0.03, "Distance from the limit at which features stop.", low=0),
+    Key(
+        "ndls.epsilon",
+        0.03,
+        "Distance from the limit at which features stop.",
+        low=0,
+        search=(0.01, 0.03, 0.05),
+    ),
     Key("ndls.label_steps", 10, "Bound on NDLS's smoothing of predictions.", low=1, high=1000),
-    Key("ndls.label_epsilon", 0.05, "Distance from the limit at which predictions stop.", low=0),
-    Key("irc.steps", 2, "Propagation rounds before the MLP.", low=0, high=1000),
-    Key("irc.epsilon", 0.1, "Weight of the unpropagated features.", low=0),
+    Key(
+        "ndls.label_epsilon",
+        0.05,
+        "Distance from the limit at which predictions stop.",
+        low=0,
+        search=(0.01, 0.03, 0.05),
+    ),
+    Key("irc.steps", 2, "Propagation rounds before the MLP.", low=0, high=1000, search="int(1,10)"),
+    Key("irc.epsilon", 0.1, "Weight of the unpropagated features.", low=0, search="uniform(0,1)"),
 )
 
 # Each model, and the keys that hold its arguments.
@@ -68,6 +118,15 @@ GNN_ONLY = {
     "dataset.node_encoder": False,
     "dataset.edge_encoder": False,
 }
+
+
+@ranges
+def _depths(config: dict[str, Any]) -> dict[str, Any]:
+    name = config["model"]["type"]
+    if name == "gcnii":
+        return {"gnn.layers_mp": (4, 8, 16, 32, 64), "gnn.dim_inner": (64, 128, 256)}
+    shallow = name in ("mlp", "appnp", "ndls", "h2gcn", "irc")
+    return {"gnn.layers_mp": "int(1,3)"} if shallow else {}
 
 
 def _value(config: CfgNode, key: str) -> Any:

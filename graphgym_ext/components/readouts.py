@@ -41,9 +41,22 @@ from graphgym_ext.plugin.keys import Key, declare, rule
 from graphgym_ext.plugin.registry import claim
 
 declare(
-    Key("pool.clusters", 16, "Clusters of the diffpool readout, and seeds of gmt.", low=1),
-    Key("pool.ratio", 0.5, "Share of nodes that the asap readout keeps.", low=0.01, high=0.99),
-    Key("pool.steps", 3, "Processing steps of the set2set readout.", low=1),
+    Key(
+        "pool.clusters",
+        16,
+        "Clusters of the diffpool readout, and seeds of gmt.",
+        low=1,
+        search=(4, 8, 16, 32),
+    ),
+    Key(
+        "pool.ratio",
+        0.5,
+        "Share of nodes that the asap readout keeps.",
+        low=0.01,
+        high=0.99,
+        search="uniform(0.2,0.8)",
+    ),
+    Key("pool.steps", 3, "Processing steps of the set2set readout.", low=1, search="int(1,6)"),
 )
 
 PADS_GRAPHS = "it pads every graph to the batch's largest"

@@ -34,6 +34,7 @@ REVISIONS: dict[str, Callable[[Config], bool]] = {
     "sparse diffpool": lambda config: config["model"]["graph_pooling"] == "diffpool",
 }
 
+_FIRST_NEUTRAL = [key for key in NEUTRAL if not key.startswith("wandb.")]
 # What these do shows in the config or in the data's fingerprint, or they are never called.
 _NOT_IN_MODELS = ("loader_dict", "config_dict", "dataset_dict", "train_dict")
 
@@ -123,7 +124,7 @@ def present_ids(record: RunRecord, users: UsersCode) -> Iterator[str]:
     That format hashed every key, and the whole of each plugin with the modules beside it.
     """
     config, fingerprint, repeat = record.config, record.data_fingerprint or "", [record.repeat]
-    keys = {key: value for key, value in flatten(config) if key not in NEUTRAL}
+    keys = {key: value for key, value in flatten(config) if key not in _FIRST_NEUTRAL}
     digests = [plugin.digest for plugin in plugins.loaded()]
     same_plugins = [record.id] == _ids([keys, fingerprint, digests], repeat)
     hashed = {file for plugin in plugins.loaded() for file in plugin.sources}

@@ -28,11 +28,15 @@ def components() -> list[tuple[str, ...]]:
 def _meaning(key: Key | None) -> str:
     if key is None:
         return "Declared by a plugin."
+    text = key.help
     if key.choices:
-        return f"{key.help} One of {', '.join(map(_text, key.choices))}."
-    if key.low is not None and key.high is not None:
-        return f"{key.help} From {key.low:,} to {key.high:,}."
-    return key.help
+        text += f" One of {', '.join(map(_text, key.choices))}."
+    elif key.low is not None and key.high is not None:
+        text += f" From {key.low:,} to {key.high:,}."
+    if key.search:
+        tried = key.search if isinstance(key.search, str) else ", ".join(map(_text, key.search))
+        text += f" Tuned over {tried}."
+    return text
 
 
 def _text(value: Any) -> str:

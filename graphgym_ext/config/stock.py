@@ -8,9 +8,15 @@ from typing import Any
 
 from torch_geometric.graphgym import register
 
-from graphgym_ext.plugin.keys import Key, declare
+from graphgym_ext.plugin.keys import Key, declare, ranges
 
 declare(Key("name_tag", "", "Suffix of the results folder's name."))
+declare(
+    Key("wandb.use", False, "Send curves to Weights & Biases."),
+    Key("wandb.project", "graphgym-ext", "The project there."),
+    Key("wandb.entity", "", "The team there. Empty: your own."),
+    Key("wandb.name", "", "The group of this study's runs there. Empty: the folder's name."),
+)
 
 HONOURED = (
     Key("out_dir", "results", "Folder that holds the results folders."),
@@ -29,7 +35,7 @@ HONOURED = (
     Key("dataset.edge_encoder_name", "Bond", "Registered edge encoder."),
     Key("dataset.edge_encoder_bn", True, "Batch norm after the edge encoder."),
     Key("dataset.edge_dim", 128, "Width of the edge features, where the data has none.", low=0),
-    Key("train.batch_size", 16, "Graphs in a mini-batch.", low=1),
+    Key("train.batch_size", 16, "Graphs in a mini-batch.", low=1, search=(32, 64, 128)),
     Key("train.eval_period", 1, "Epochs between evaluations.", low=1),
     Key("train.skip_train_eval", False, "Log the training loss, but no training metrics."),
     Key("train.ckpt_period", 100, "Epochs between the checkpoints that a run resumes from.", low=1),
@@ -43,14 +49,22 @@ HONOURED = (
     Key("model.graph_pooling", "add", "Registered pooling of graph tasks."),
     Key("gnn.head", "default", "Registered head; `default` is the task's."),
     Key("gnn.layers_pre_mp", 0, "Linear layers before message passing.", low=0, high=1000),
-    Key("gnn.layers_mp", 2, "Message-passing layers.", low=0, high=1000),
+    Key("gnn.layers_mp", 2, "Message-passing layers.", low=0, high=1000, search="int(2,6)"),
     Key("gnn.layers_post_mp", 0, "Layers of the head; 0 means 1.", low=0, high=1000),
-    Key("gnn.dim_inner", 16, "Hidden width.", low=1, high=65536),
+    Key("gnn.dim_inner", 16, "Hidden width.", low=1, high=65536, search=(64, 128, 256, 512)),
     Key("gnn.layer_type", "generalconv", "Registered layer."),
     Key("gnn.stage_type", "stack", "Registered stage."),
-    Key("gnn.batchnorm", True, "Batch norm after each layer."),
+    Key("gnn.batchnorm", True, "Batch norm after each layer.", search=(False, True)),
     Key("gnn.act", "relu", "Registered activation."),
-    Key("gnn.dropout", 0.0, "Dropout after each layer.", low=0, high=1, dropout=True),
+    Key(
+        "gnn.dropout",
+        0.0,
+        "Dropout after each layer.",
+        low=0,
+        high=1,
+        dropout=True,
+        search="uniform(0,0.8)",
+    ),
     Key(
         "gnn.agg", "add", "Aggregation of the general layers.", ("add", "sum", "mean", "max", "min")
     ),
@@ -58,11 +72,18 @@ HONOURED = (
     Key("gnn.msg_direction", "single", "Messages of `generaledgeconv`.", ("single", "both")),
     Key("gnn.self_msg", "concat", "Self message of the general layers.", ("none", "add", "concat")),
     Key("gnn.att_heads", 1, "Attention heads.", low=1),
-    Key("gnn.l2norm", True, "L2-normalise rows after each layer."),
-    Key("gnn.keep_edge", 0.5, "Share of edges that `generalsampleedgeconv` keeps.", low=0, high=1),
+    Key("gnn.l2norm", True, "L2-normalise rows after each layer.", search=(False, True)),
+    Key(
+        "gnn.keep_edge",
+        0.5,
+        "Share of edges that `generalsampleedgeconv` keeps.",
+        low=0,
+        high=1,
+        search="uniform(0.3,1)",
+    ),
     Key("optim.optimizer", "adam", "Registered optimizer."),
-    Key("optim.base_lr", 0.01, "Learning rate.", low=0),
-    Key("optim.weight_decay", 5e-4, "Weight decay.", low=0),
+    Key("optim.base_lr", 0.01, "Learning rate.", low=0, search="loguniform(1e-3,5e-2)"),
+    Key("optim.weight_decay", 5e-4, "Weight decay.", low=0, search="loguniform(1e-6,1e-2)"),
     Key("optim.momentum", 0.9, "Momentum of SGD.", low=0),
     Key("optim.scheduler", "cos", "Registered learning-rate schedule."),
     Key("optim.steps", [30, 60, 90], "Epochs at which the `step` schedule decays."),
@@ -71,6 +92,21 @@ HONOURED = (
     Key("bn.eps", 1e-5, "Epsilon of batch norm.", low=0),
     Key("bn.mom", 0.1, "Momentum of batch norm.", low=0, high=1),
 )
+
+
+@ranges
+def _by_task_and_optimizer(config: dict[str, Any]) -> dict[str, Any]:
+    """An epoch of a graph task has many steps, and each costs more."""
+    found: dict[str, Any] = {}
+    if config["dataset"]["task"] == "graph":
+        found |= {"optim.base_lr": "loguniform(3e-4,1e-2)", "gnn.dropout": "uniform(0,0.5)"}
+        found |= {"gnn.dim_inner": (32, 64, 128, 256), "gnn.layers_mp": "int(2,5)"}
+    if config["optim"]["optimizer"] in ("sgd", "adagrad"):
+        found["optim.base_lr"] = "loguniform(3e-3,0.5)"
+    if config["optim"]["optimizer"] == "adamW":
+        found["optim.weight_decay"] = "loguniform(1e-4,1)"
+    return found
+
 
 # Keys whose value must be a name in one of GraphGym's registries.
 REGISTRIES: dict[str, dict[str, Any]] = {
@@ -93,7 +129,7 @@ NEUTRAL = tuple(
     """
     out_dir name_tag accelerator devices print cfg_dest tensorboard_each_run tensorboard_agg
     num_workers view_emb gpu_mem benchmark mem.inplace dataset.dir dataset.cache_dir
-    dataset.conventions
+    dataset.conventions wandb.use wandb.project wandb.entity wandb.name
     dataset.cache_save dataset.cache_load train.ckpt_period train.auto_resume train.ckpt_clean
     """.split()  # noqa: SIM905
 )

@@ -16,6 +16,7 @@ class Key:
 
     A key that GraphGym or another plugin already has keeps that default, unless ``override``.
     Runs that differ only in a ``dropout`` key, the rate of an ``nn.Dropout``, can be stacked.
+    ``search`` is what ``tune`` tries: a tuple of values, or a range such as ``"uniform(0,1)"``.
     """
 
     name: str
@@ -26,13 +27,16 @@ class Key:
     high: float | None = None
     override: bool = False
     dropout: bool = False
+    search: str | tuple[Any, ...] | None = None
 
 
 Rule = Callable[[CfgNode], None]
+Ranges = Callable[[dict[str, Any]], dict[str, Any]]
 
 KEYS: dict[str, Key] = {}
 BUILT_IN: dict[str, Key] = {}  # Those of KEYS that this package declared.
 RULES: list[Rule] = []
+RANGES: list[Ranges] = []
 STOCK_RULES: list[Rule] = []  # Run when GraphGym's own script loads its data.
 
 
@@ -46,6 +50,12 @@ def declare(*keys: Key) -> None:
 def rule(function: Rule) -> Rule:
     """Registers a function that adjusts a design's ``cfg`` or raises ``InputError``."""
     RULES.append(function)
+    return function
+
+
+def ranges(function: Ranges) -> Ranges:
+    """Registers a function from a design's config to any keys' ``search`` in that design."""
+    RANGES.append(function)
     return function
 
 

@@ -11,8 +11,10 @@ from graphgym_ext.results.read import StoredDesign
 
 MAX_METHODS = 24
 # Keys whose values are names, but which any method is tuned over.
-_TUNING = """optim. train. gnn.act gnn.batchnorm gnn.l2norm backbone.residual
-    dataset.normalize_features""".split()  # noqa: SIM905
+TUNING_KEYS = (
+    *("optim.", "train.", "gnn.act", "gnn.batchnorm", "gnn.l2norm"),
+    *("backbone.residual", "dataset.normalize_features"),
+)
 
 
 @dataclass
@@ -40,7 +42,7 @@ def method_choices(study: Study, asked: Sequence[str] | None = None) -> list[str
         return [study.check_choice(choice) for choice in asked]
     named = [choice for choice in study.choices if not study.is_numeric(choice)]
     keys = study.designs[0].plan.keys
-    structural = [c for c in named if not keys.get(c, "").startswith(tuple(_TUNING))]
+    structural = [c for c in named if not keys.get(c, "").startswith(TUNING_KEYS)]
     return structural or named or list(study.choices)[: len(study.choices) == 1]
 
 

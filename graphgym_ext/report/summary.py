@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
-from graphgym_ext.report import checks, comparisons, tables, wording
+from graphgym_ext.report import checks, comparisons, search, tables, wording
 from graphgym_ext.report.comparisons import Finding
 from graphgym_ext.report.numbers import number, with_spread
 from graphgym_ext.report.study import Problem, Study
 from graphgym_ext.results import Design
+from graphgym_ext.results.layout import WINNERS
 from graphgym_ext.results.table import STATUSES
 from graphgym_ext.terminal import count, print_table
 
@@ -52,6 +53,13 @@ def print_summary(study: Study, findings: list[Finding] | None = None) -> None:
     """Prints each problem's best designs by validation, the findings, and how the runs ended."""
     for problem in study.problems:
         _print_board(study, problem)
+    if searches := search.tuned(study):
+        table = search.winners_table(searches[:_SHOWN_ROWS])
+        print(f"\nWinners, whose configs are in {study.folder / WINNERS}")
+        for row in table.records:
+            print(f"  {row['dataset']}, {row['method']}: {row['winner']}")
+            if row["note"]:
+                print(f"    ! {row['note']}")
     if findings is None:
         findings = comparisons.findings(comparisons.compare(study))
     print_findings(findings)

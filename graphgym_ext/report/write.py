@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.report import comparisons, formats, page, summary, tables, wording
-from graphgym_ext.report.charts import detail, overview
+from graphgym_ext.report import comparisons, formats, page, search, summary, tables, wording
+from graphgym_ext.report.charts import detail, overview, tuning
 from graphgym_ext.report.charts.parts import Figure
 from graphgym_ext.report.charts.render import save_charts
 from graphgym_ext.report.comparisons import Comparison
@@ -66,6 +66,9 @@ def write_report(
     if any(finding.overall for finding in findings):
         saved["overall"] = tables.overall_table(findings)
 
+    if searches := search.tuned(study):
+        saved["winners"] = search.winners_table(searches)
+
     root = Path(study.folder if out is None else out)
     figures, failure = _draw(study, compared, rows, root / layout.REPORT / "figures")
     files = _write_files(root / layout.REPORT, study, saved, list(figures))
@@ -116,6 +119,8 @@ def _draw(
             figures[name] = figure
 
     add(overview.effects, compared)
+    add(tuning.budget, search.tuned(study))
+    add(tuning.keys, search.tuned(study))
     add(overview.choice_ranks, study)
     add(overview.importance, study)
     if len(study.problems) > 1:

@@ -1,21 +1,18 @@
 """GraphGym's summaries of each design and of the grid, with the test split included."""
 
-import io
-import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import orjson
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
 
-from graphgym_ext.results import layout
+from graphgym_ext.results import events, layout
 from graphgym_ext.results.curves import Curves
 from graphgym_ext.results.layout import Row
 from graphgym_ext.results.read import StoredDesign, read_folder
 from graphgym_ext.results.table import run_rows
+from graphgym_ext.results.trials import trial_tables
 
 _NOT_IN_TABLES = ("lr", "lr_std", "eta", "eta_std", "params_std")
 _TABLES = [split + kind for split in layout.SPLITS for kind in ("", "_best", "_bestepoch")]
@@ -40,6 +37,9 @@ def aggregate(root: Path, metric: str) -> Counter[str]:
         ]
         layout.write_atomic(root / layout.AGG / f"{name}.csv", layout.to_csv(rows))
     layout.write_atomic(root / layout.AGG / "runs.csv", layout.to_csv(run_rows(designs)))
+    if any(stored.design.search for stored in designs):
+        for name, rows in trial_tables([stored.design for stored in designs]).items():
+            layout.write_atomic(root / layout.AGG / f"{name}.csv", layout.to_csv(rows))
     return Counter(record.status for stored in designs for record in stored.records)
 
 
@@ -122,12 +122,5 @@ def _rows(epochs: np.ndarray, keys: list[str], values: np.ndarray) -> list[Row]:
 
 def write_events(folder: Path, steps: np.ndarray, tags: list[str], values: np.ndarray) -> None:
     """Writes ``values`` [steps, tags] as TensorBoard scalars, with one event a step."""
-    content, now = io.BytesIO(), time.time()
-    writer = RecordWriter(content)
-    writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    for step, row in zip(steps.tolist(), values.tolist(), strict=True):
-        scalars = [{"tag": t, "simple_value": v} for t, v in zip(tags, row, strict=True)]
-        writer.write(
-            Event(wall_time=now, step=step, summary={"value": scalars}).SerializeToString()
-        )
-    layout.write_atomic(folder / "events.out.tfevents.graphgym-ext", content.getvalue())
+    rows = (dict(zip(tags, row, strict=True)) for row in values.tolist())
+    layout.write_atomic(folder / events.NAME, events.encode(zip(steps.tolist(), rows, strict=True)))

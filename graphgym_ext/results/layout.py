@@ -22,6 +22,8 @@ PLAN, RECORD, CONFIG, STATS = "plan.json", "run.json", "config.yaml", "stats.jso
 WEIGHTS, PREDICTIONS, CODE = "ckpt/best.pt", "predictions.npz", "code"
 PAGE, REPORT, REPORT_INDEX = "report.html", "report", "report/files.json"
 AGG, SUPERSEDED, SCRATCH = "agg", "superseded", ".scratch"
+TRIALS, WINNERS, LIVE = "trials", "winners", "live"
+NO_DESIGNS = (AGG, SUPERSEDED, SCRATCH, LIVE)
 
 Row = dict[str, Any]
 
@@ -57,7 +59,7 @@ def subfolders(folder: Path) -> list[Path]:
     """The folders that may hold a design, by name."""
     with os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.is_dir()]
-    return [folder / name for name in sorted(names) if name not in (AGG, SUPERSEDED, SCRATCH)]
+    return [folder / name for name in sorted(names) if name not in NO_DESIGNS]
 
 
 def run_folders(folder: Path) -> list[Path]:

@@ -10,8 +10,11 @@ from typing import Any
 import orjson
 
 from graphgym_ext.errors import InputError
-from graphgym_ext.results.layout import AGG, CODE, PLAN, SCRATCH, SUPERSEDED, check_version, to_json
+from graphgym_ext.results.layout import CODE, NO_DESIGNS, PLAN, check_version, to_json
 from graphgym_ext.results.record import FORMAT_VERSION
+from graphgym_ext.results.search import Search
+
+UNDECIDED = "undecided"  # Starts the id of a run whose search another shard has yet to end.
 
 
 class DamagedPlanError(InputError):
@@ -35,6 +38,7 @@ class Design:
     aliases: dict[str, Any]
     config: dict[str, Any]
     runs: list[PlannedRun]
+    search: Search | None = None
 
 
 @dataclass
@@ -58,7 +62,7 @@ class Plan:
     understood: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        taken = {AGG, SUPERSEDED, SCRATCH, "", ".", ".."}
+        taken = {*NO_DESIGNS, "", ".", ".."}
         for design in [] if self.single else self.designs:
             if design.name in taken or Path(design.name).name != design.name:
                 raise InputError(f"{design.name!r} cannot be the name of a design's folder.")
@@ -90,6 +94,7 @@ class Plan:
                 "without": [key for key in base if key not in design.config],
                 "runs": design.runs,
             }
+            | ({"search": design.search} if design.search else {})
             for design in self.designs
         ]
         return to_json(
@@ -120,6 +125,7 @@ class Plan:
                     {k: v for k, v in content["base"].items() if k not in design.get("without", ())}
                     | design["changes"],
                     [PlannedRun(**run) for run in design["runs"]],
+                    Search.from_json(design["search"]) if "search" in design else None,
                 )
                 for design in content["designs"]
             ]

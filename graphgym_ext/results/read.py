@@ -125,7 +125,9 @@ def _read_planned(design: Design, folder: Path, plan: Plan) -> StoredDesign:
             damaged = record is None and (slot / layout.RECORD).exists()
             record = RunRecord(run.id, run.seed, run.repeat, _dataset(design), "missing", {})
             record.error = _DAMAGED if damaged else None
-        record.config, record.repeat = design.config, run.repeat
+        if not (design.search and record.config):  # Each split may have its own winner.
+            record.config = design.config
+        record.repeat = run.repeat
         records.append(record)
     return StoredDesign(design, folder, records, plan)
 

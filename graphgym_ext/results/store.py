@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from graphgym_ext.errors import InputError
 from graphgym_ext.results import layout, superseded
-from graphgym_ext.results.plan import DamagedPlanError, Design, Plan
+from graphgym_ext.results.plan import UNDECIDED, DamagedPlanError, Design, Plan
 from graphgym_ext.results.record import RunRecord, RunResult
 from graphgym_ext.terminal import count
 
@@ -126,7 +126,10 @@ class ResultStore:
 
     def _agrees(self, *plans: Plan) -> bool:
         ours, theirs = ({path: run.id for path, _, run in p.slots(self.folder)} for p in plans)
-        return ours == theirs
+        return ours.keys() == theirs.keys() and all(
+            id == theirs[path] or id.startswith(UNDECIDED) or theirs[path].startswith(UNDECIDED)
+            for path, id in ours.items()
+        )
 
     def _others_alive(self) -> bool:
         """Whether another command has adopted this folder. Clears up after those that died."""

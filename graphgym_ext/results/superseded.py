@@ -28,7 +28,7 @@ Found = dict[Path, RunRecord | None]
 
 _SUMMARIES = re.compile(
     r"(plan|summary|stats|best)\.json|config\.yaml|events\.out\.tfevents\..*"
-    r"|(runs|(train|val|test)(_best|_bestepoch)?)\.csv"
+    r"|(runs|trials|trial_splits|(train|val|test)(_best|_bestepoch)?)\.csv"
 )
 
 

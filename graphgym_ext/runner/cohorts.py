@@ -1,8 +1,9 @@
 """Which runs train together, and turning their configs into what the loop takes."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import Module
@@ -42,6 +43,9 @@ class RunSpec:
     """A run to train: a resolved config, and its ``repeat``-th model seed.
 
     ``unsafe`` is the reason, if an earlier worker has found that it cannot be captured.
+    With ``until`` it is a trial, which has no test part and pauses at that epoch. Where workers
+    share no disk, ``state`` carries its checkpoint, which is empty at first.
+    A ``watched`` run shows its epochs as it trains.
     """
 
     id: str
@@ -49,6 +53,13 @@ class RunSpec:
     seed: int
     repeat: int
     unsafe: str | None = None
+    until: int | None = None
+    state: Any = None
+    watched: bool = False
+
+    def data(self) -> tuple[Corpus, Split]:
+        corpus, split = load_data(self.config, self.repeat)
+        return corpus, replace(split, test=split.test[:0]) if self.until else split
 
 
 def cohort_key(config: Config) -> str:
@@ -99,7 +110,7 @@ def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> 
     runs = []
     for spec in specs:
         config = spec.config
-        corpus, split = load_data(config, spec.repeat)
+        corpus, split = spec.data()
         goal = objective(config, corpus)
         check_split(corpus, split, goal.selection)
         with live(config):

@@ -68,6 +68,11 @@ def load_data(
     return replace(prepared, fit=fit, view=view), split
 
 
+def load_split(config: Config, repeat: int) -> Split:
+    """Returns the split of :func:`load_data`, without preparing anything for it."""
+    return _draw(config, load_corpus(config), config["seed"], repeat)[1]
+
+
 def load_unlabelled(config: Config, data: Any, schema: dict[str, Any]) -> Corpus:
     """Prepares the user's files, or PyG's objects, for a model that was trained on ``schema``."""
     if schema["task"] == "link_pred":

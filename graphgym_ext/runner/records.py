@@ -2,6 +2,7 @@
 
 import io
 import platform
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from graphgym_ext.data.regions import regions
 from graphgym_ext.data.splits import Split
 from graphgym_ext.ops import fused
 from graphgym_ext.results.record import RunRecord, RunResult
+from graphgym_ext.results.search import Score
 from graphgym_ext.runner.cohorts import RunSpec
 from graphgym_ext.train import items, resume
 from graphgym_ext.train.loop import Cohort
 from graphgym_ext.train.objective import Predictions
-from graphgym_ext.train.spec import Outcome, Run
+from graphgym_ext.train.spec import Figures, Outcome, Run
 
 _VERSIONS = {
     "graphgym_ext": __version__,
@@ -35,6 +37,42 @@ def count_weights(model: torch.nn.Module) -> int:
 
 def failed(spec: RunSpec, error: str) -> RunResult:
     return RunResult(_record(spec, "failed", error=error))
+
+
+@dataclass(frozen=True)
+class Live:
+    """The epochs that a watched run has trained since it last showed any."""
+
+    id: str
+    epochs: list[tuple[int, Figures]]
+
+
+@dataclass(frozen=True)
+class Paused:
+    """A trial at the end of a stint. ``state`` is its checkpoint, if that has to travel."""
+
+    id: str
+    score: Score
+    data_fingerprint: str
+    state: bytes | None = None
+
+
+def trial_score(spec: RunSpec, run: Run, outcome: Outcome, cohort: Cohort) -> Score:
+    """Reads no epoch after ``spec.until``, which another search may have trained."""
+    assert spec.until is not None
+    settings, trained = cohort.settings, len(outcome.epochs["train"])
+    epochs, params = min(trained, spec.until), count_weights(run.model)
+    if outcome.diverged and trained <= spec.until:
+        return Score("diverged", epochs, params=params)
+    sign, curves = 1 if settings.higher_is_better else -1, outcome.curves["val"]
+    at = np.array(outcome.epochs["val"])
+    gains = np.nan_to_num(sign * curves[settings.metric], nan=-np.inf)[at < epochs]
+    if not np.isfinite(gains[best := gains.argmax()]):
+        return Score("diverged", epochs, params=params)
+    tired = at[len(gains) - 1] - at[best] >= (run.patience or settings.max_epoch)
+    status = "complete" if tired or epochs == settings.max_epoch else "paused"
+    val, loss = float(sign * gains[best]), float(curves["loss"][best])
+    return Score(status, epochs, val, loss, params)
 
 
 def finished(

@@ -35,7 +35,9 @@ from graphgym_ext.train import engine, resume
 from graphgym_ext.train.lanes import STREAMS, Lanes, Turn
 from graphgym_ext.train.loop import Cohort
 from graphgym_ext.train.mini_batch import num_batches
-from graphgym_ext.train.spec import BrokenCaptureError, PathName, UnsafeError
+from graphgym_ext.train.spec import BrokenCaptureError, Outcome, PathName, UnsafeError
+
+News = RunResult | records.Paused | records.Live
 
 _CPU = torch.device("cpu")
 _PROGRESS_SECONDS = 0.25
@@ -83,13 +85,21 @@ class NeedsNewProcessError(RuntimeError):
 
 
 def train_runs(
+    runs: Iterable[RunSpec], device: torch.device | str, *more: Any, **options: Any
+) -> Iterator[RunResult]:
+    """Yields a result for each run, failed ones too. The arguments are :func:`stream_runs`'s."""
+    found = stream_runs(runs, device, *more, **options)
+    return (result for result in found if isinstance(result, RunResult))
+
+
+def stream_runs(
     runs: Iterable[RunSpec],
     device: torch.device | str,
     scratch: Path | None = None,
     progress: Callable[[int], None] | None = None,
     can_restart: bool = False,
-) -> Iterator[RunResult]:
-    """Yields a result for each run, failed ones too.
+) -> Iterator[News]:
+    """Yields each run's result, or a trial's pause, after any epochs that it shows.
 
     Args:
         scratch: Where unfinished runs leave checkpoints, and where they resume from.
@@ -115,7 +125,7 @@ class _Trainer:
     # Each lane's last cohort, for its captures. They hold their stream's cuBLAS workspace.
     ended: dict[int, tuple[Hashable, Cohort]] = field(default_factory=dict)
 
-    def cohorts(self, specs: Iterable[RunSpec]) -> Iterator[Iterator[RunResult | Turn]]:
+    def cohorts(self, specs: Iterable[RunSpec]) -> Iterator[Iterator[News | Turn]]:
         """Yields a generator for each cohort. On a CPU a stack is no faster than its runs alone."""
         free = 2**33
         if self.device.type == "cuda":
@@ -150,7 +160,7 @@ class _Trainer:
 
     def attempt(
         self, specs: list[RunSpec], path: PathName, reason: str | None
-    ) -> Iterator[RunResult | Turn]:
+    ) -> Iterator[News | Turn]:
         """Trains on this path. On failure it tries smaller cohorts and, under auto, slower paths.
 
         ``reason`` says why it is not on the fastest: a sentence, or else a traceback.
@@ -195,12 +205,12 @@ class _Trainer:
         alike, config = defaultdict(list), group[0].config
         gnn, batch_size = config["gnn"], config["train"]["batch_size"]
         for spec in group:
-            corpus, split = load_data(spec.config, spec.repeat)
+            corpus, split = spec.data()
             steps = num_batches(len(split.train), batch_size)
-            saved = resume.load(self.scratch, spec.id) or {}
+            saved = resume.load(self.scratch, spec.id, spec.state) or {}
             graph = spec.id if split.attrs else None  # A link task's graph is its split's own.
             key = (steps if corpus.task == "graph" else 1, graph, feed_key(corpus, split))
-            alike[*key, saved.get("done")].append(spec)
+            alike[*key, saved.get("done"), spec.until].append(spec)
         # A rough count of floats. If it is too low, running out of memory halves the cohort.
         rows = corpus.num_nodes + corpus.data.edge_index.size(1) / 4
         if corpus.task == "graph":
@@ -217,11 +227,12 @@ class _Trainer:
 
     def _train(
         self, specs: list[RunSpec], path: PathName, reason: str | None
-    ) -> Iterator[RunResult | Turn]:
+    ) -> Iterator[News | Turn]:
         """Takes each run out of ``specs`` as it yields its result."""
         config, first, shared = specs[0].config, len(specs), False
-        scratch = self.scratch if config["train"]["enable_ckpt"] else None
-        states = [resume.load(scratch, spec.id) or {} for spec in specs]
+        until = specs[0].until
+        scratch = self.scratch if config["train"]["enable_ckpt"] or until else None
+        states = [resume.load(scratch, spec.id, spec.state) or {} for spec in specs]
         while specs:
             cohort = build_cohort(specs, path, self.device)
             key = cohort_key(config), objective_key(cohort.runs[0].corpus), cohort.layout
@@ -232,27 +243,31 @@ class _Trainer:
             if alike and all(saved.get("captured") == (path != "plain") for saved in states):
                 cohort.restore(states)
             states, going = [], []
-            shown, reported = time.perf_counter(), cohort.done if len(specs) < first else 0
-            for _ in cohort.train(scratch):
-                if time.perf_counter() - shown > _PROGRESS_SECONDS:
-                    self.progress((cohort.done - reported) * len(specs))
+            shown, reported = time.perf_counter(), cohort.done
+            self.progress(reported * len(specs) * (len(specs) == first and not until))
+            for _ in cohort.train(scratch, until):
+                if time.perf_counter() - shown > _PROGRESS_SECONDS and cohort.is_read:
+                    yield from self._show(cohort, specs, reported)
                     shown, reported = time.perf_counter(), cohort.done
                 shared |= self.lanes.crowded
-                steps_left = (cohort.settings.max_epoch - cohort.done) * cohort.feed.steps
-                if 2 * sum(cohort.going) <= len(specs) and steps_left >= _WORTH_CAPTURING:
+                epochs_left = (until or cohort.settings.max_epoch) - cohort.done
+                few = 2 * sum(cohort.going) <= len(specs)
+                if few and epochs_left * cohort.feed.steps >= _WORTH_CAPTURING:
                     going = [index for index, active in enumerate(cohort.going) if active]
                     states = list(map(cohort.save, going))
                     break
                 yield Turn.PAUSE
-            self.progress((cohort.done - reported) * len(specs))
+            yield from self._show(cohort, specs, reported)
             how: dict[str, Any] = {
                 "path": path,
                 "path_reason": None if path == "stacked" else reason,
             }
-            how |= {"shared_device": shared or self.lanes.crowded or first > 1}
+            how["shared_device"] = shared or self.lanes.crowded or first > 1
             stopped = [index for index in range(len(specs)) if index not in going]
             results = [
-                records.finished(
+                self._pause(specs[i], i, outcome, cohort)
+                if until
+                else records.finished(
                     specs[i], cohort.runs[i], outcome, cohort, load_corpus(config), **how
                 )
                 for i, outcome in zip(stopped, cohort.outcomes(stopped), strict=True)
@@ -262,3 +277,21 @@ class _Trainer:
             specs[:] = [specs[index] for index in going]
             del cohort
             yield from results
+
+    def _show(self, cohort: Cohort, specs: list[RunSpec], start: int) -> list[records.Live]:
+        self.progress((cohort.done - start) * len(specs))
+        watched = [index for index, spec in enumerate(specs) if spec.watched]
+        found = zip(watched, cohort.figures(watched, start), strict=False)
+        return [records.Live(specs[index].id, epochs) for index, epochs in found if epochs]
+
+    def _pause(self, spec: RunSpec, index: int, outcome: Outcome, cohort: Cohort) -> records.Paused:
+        score = records.trial_score(spec, cohort.runs[index], outcome, cohort)
+        state = resume.to_bytes(cohort.save(index)) if score.status == "paused" else None
+        if state and self.scratch and spec.state is None:
+            resume.save(self.scratch, spec.id, state)
+        return records.Paused(
+            spec.id,
+            score,
+            load_corpus(spec.config).fingerprint,
+            None if spec.state is None else state,
+        )

@@ -20,6 +20,8 @@ class RayExecutor(Pool):
     The cluster is the one in ``RAY_ADDRESS``, or else the one that this machine belongs to.
     """
 
+    shares_disk = False
+
     def __init__(self, accelerator: str, workers: int | None, threads: int) -> None:
         if workers == 0 or ":" in accelerator:
             raise InputError("--executor ray places runs itself: drop --workers 0 and cuda:N.")

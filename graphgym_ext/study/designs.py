@@ -15,6 +15,7 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.results import Design
 from graphgym_ext.results.layout import CONFIG
 from graphgym_ext.results.plan import naming_needs
+from graphgym_ext.results.search import KINDS
 from graphgym_ext.study import space
 from graphgym_ext.study.rows import Block, Row
 
@@ -39,6 +40,8 @@ class Grid:
 
     name: str
     designs: list[Design]
+    template: Template
+    own: dict[str, dict[str, Any]]  # For each design, the values that it adds to the template.
     single: bool = False
     keys: dict[str, str] = field(default_factory=dict)  # By alias.
     baseline: Config | None = None  # Its parameter count is every design's budget.
@@ -50,17 +53,23 @@ class Grid:
         return Path(config["out_dir"]).expanduser() / f"{self.name}{tag}"
 
 
-def single(source: Source, overrides: Overrides) -> Grid:
+def single(source: Source, overrides: Overrides, verb: str = "grid") -> Grid:
     """Returns the grid of one design."""
     with naming_needs(source if isinstance(source, Path) and source.name == CONFIG else None):
         template = Template(read_yaml(source), _where(source))
-        config = _resolve(template, template.clean(overrides), _where(source))
-    name = _stem(source)
-    return Grid(name, [Design(name, {}, config, [])], single=True)
+        own = template.clean(overrides)
+        config = _resolve(template, own, _where(source))
+    name = _stem(source) + ("" if verb == "grid" else f"_{verb}")
+    return Grid(name, [Design(name, {}, config, [])], template, {name: own}, single=True)
 
 
 def expand(
-    source: Source, rows: list[Block], overrides: Overrides, sampling: Sampling, file: Path | None
+    source: Source,
+    rows: list[Block],
+    overrides: Overrides,
+    sampling: Sampling,
+    file: Path | None,
+    verb: str = "grid",
 ) -> Grid:
     """Returns the designs of a grid. An override of a swept key pins it to that one value."""
     template = Template(read_yaml(source), _where(source))
@@ -76,11 +85,13 @@ def expand(
 
     base = _stem(source)
     designs: dict[frozenset[str], Design] = {}
+    owns = {}
     for point in list(points):
         parts = [f"{choice.alias}={_label(choice.value)}" for choice in point]
         name = _shorten("-".join([base, *parts]))
         own = {key: value for choice in point for key, value in choice.sets.items()}
-        config = _resolve(template, own | pinned, f"{grid_file}, design {name}")
+        owns[name] = own | pinned
+        config = _resolve(template, owns[name], f"{grid_file}, design {name}")
         design = Design(name, {choice.alias: choice.value for choice in point}, config, [])
         if designs.setdefault(frozenset(parts), design).config != config:
             raise InputError(
@@ -92,12 +103,16 @@ def expand(
             raise InputError(f"{grid_file}: {key} cannot be swept, since one command has one.")
     keys = {row.alias: row.key for block in rows for row in block}
     stem = file.stem if file else "-".join(keys)
-    return Grid(_shorten(f"{base}_grid_{stem}"), list(designs.values()), keys=keys)
+    return Grid(
+        _shorten(f"{base}_{verb}_{stem}"), list(designs.values()), template, owns, keys=keys
+    )
 
 
 def _axis(row: Row, template: Template, pinned: dict[str, Any]) -> space.Axis:
     choices: dict[str, space.Choice] = {}
     for text in row.values:
+        if isinstance(text, str) and text.startswith(tuple(f"{kind}(" for kind in KINDS)):
+            raise InputError(f"{row.where}: a grid lists values. `tune --space` takes {text}.")
         sets = {
             key: pinned.get(key, value)
             for key, value in template.clean({row.key: text}, row.where).items()

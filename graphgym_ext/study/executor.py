@@ -39,6 +39,13 @@ class Again:
 
 
 @dataclass(frozen=True)
+class Interim:
+    """Comes under a key ahead of its result."""
+
+    news: Any
+
+
+@dataclass(frozen=True)
 class Done:
     """Ends the messages of a parcel."""
 
@@ -54,6 +61,7 @@ class Executor(ABC):
 
     workers: int
     on_gpu: bool
+    shares_disk = True
     scratch: Path | None = None
     sources: Mapping[str, bytes] = MappingProxyType({})  # The user's files that workers may import.
 
@@ -71,7 +79,7 @@ class Executor(ABC):
     def map(
         self, function: Function, parcels: Iterable[Parcel], progress: Callable[[int], None]
     ) -> Iterator[tuple[Any, Any]]:
-        """Yields each key once, with its result or with :class:`Lost`."""
+        """Yields each key once, with its result or :class:`Lost`, after any :class:`Interim`."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -110,6 +118,8 @@ class Pool(Executor):
                     progress(message)
                 elif isinstance(message, tuple) and isinstance(message[1], Again):
                     running[handle][message[0]] = message[1].work
+                elif isinstance(message, tuple) and isinstance(message[1], Interim):
+                    yield message
                 elif isinstance(message, tuple):
                     del running[handle][message[0]]
                     yield message

@@ -10,6 +10,7 @@ from graphgym_ext.analysis.trained import Trained, load_trained
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.report import Study, comparisons, page, summary, tables
 from graphgym_ext.results import superseded
+from graphgym_ext.results.trials import trial_tables
 from graphgym_ext.study.given import Given
 
 
@@ -38,6 +39,11 @@ class Result:
     def runs(self) -> pd.DataFrame:
         """One row a run: the table of ``agg/runs.csv``."""
         return self.study.runs.copy()
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """One row a trial of :func:`tune`: the table of ``agg/trials.csv``."""
+        return pd.DataFrame(trial_tables([s.design for s in self.study.designs])["trials"])
 
     @property
     def leaderboard(self) -> pd.DataFrame:

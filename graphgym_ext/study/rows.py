@@ -10,6 +10,10 @@ from graphgym_ext.config.text import located, parse_yaml, read_text
 from graphgym_ext.errors import InputError
 
 _ROW = re.compile(r"(?P<key>[\w.-]+):?(?:\s+(?P<alias>[\w.-]+))?\s*(?P<values>\[.*)")
+CALL = re.compile(r"\s*(?P<kind>[A-Za-z][\w-]*)\s*\((?P<ends>[^()]*)\)\s*")
+_RANGE_ROW = re.compile(
+    rf"(?P<key>[\w.-]+):?(?:\s+(?P<alias>[\w.-]+))?(?:\s+|\s*\[)(?P<range>{CALL.pattern})\]?\s*(#.*)?"
+)
 _QUOTED_OR_MARK = re.compile(r"""'[^']*'|"[^"]*"|[()]|(?<=[\s\]])#.*""")
 _TYPOGRAPHY = str.maketrans("‘’“”\t\N{NO-BREAK SPACE}", "''\"\"  ")
 
@@ -85,6 +89,9 @@ def read_aliases(path: Path) -> list[str]:
 
 
 def _parse_row(line: str, where: str) -> Row:
+    if match := _RANGE_ROW.fullmatch(line):
+        key = match["key"]
+        return Row(key, match["alias"] or key.rpartition(".")[2], [match["range"].strip()], where)
     match = _ROW.fullmatch(line)
     if not match:
         raise InputError(

@@ -1,12 +1,15 @@
 """A design space: all of its points, or a seeded sample of them."""
 
+import heapq
 import math
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from graphgym_ext.errors import InputError, suggest
+from graphgym_ext.report.methods import TUNING_KEYS
 
 MAX_DESIGNS = 100_000
 SAMPLE = "sample"
@@ -40,10 +43,54 @@ def every_point(space: Space) -> Iterator[Point]:
 
 
 def random_points(space: Space, count: int) -> Iterator[Point]:
-    """Yields ``count`` distinct points, or all if there are fewer. A larger count adds to them."""
+    """Yields ``count`` distinct points, or all if there are fewer. A larger count adds to them.
+
+    The cells, each a method on a dataset, take turns. So none starves beside a larger one.
+    """
     _check_limit(min(count, size(space)))
-    for _, point in _draw(space, count, str(_SEED)):
-        yield point
+    turns = heapq.merge(*(_in_turn(*block) for block in enumerate(space)), key=itemgetter(0))
+    found: set[frozenset[tuple[str, str]]] = set()
+    for _, point in turns:
+        if _setting(point) not in found:
+            found.add(_setting(point))
+            yield point
+        if len(found) == count:
+            return
+
+
+def _in_turn(number: int, block: list[Axis]) -> Iterator[tuple[float, Point]]:
+    """Yields a block's points, each with how many its cell has had by then."""
+    rng = random.Random(f"{_SEED} {number}")
+    named = sorted(filter(_names_cells, block), key=lambda axis: "dataset.name" not in axis[0].sets)
+    named = [rng.sample(axis, len(axis)) for axis in named]
+    rest = [[axis for axis in block if not _names_cells(axis)]]
+    cells, draws = size([named]), {}
+    for turn in range(size([block])):
+        cell = turn % cells
+        if cell not in draws:
+            draws[cell] = _draw(rest, size(rest), f"{_SEED} {number} {cell}")
+        choices = {c.alias: c for c in (*_diagonal(named, cell), *next(draws[cell])[1])}
+        yield (turn + 0.5) / cells, tuple(choices[axis[0].alias] for axis in block)
+
+
+def _names_cells(axis: Axis) -> bool:
+    key = next(iter(axis[0].sets), "")
+    numeric = all(type(choice.value) in (int, float) for choice in axis)
+    return key.startswith("csbm.") or not (numeric or key.startswith(TUNING_KEYS))
+
+
+def _diagonal(axes: list[Axis], index: int) -> Point:
+    """Numbers a product so that any first few points use each axis's values about equally."""
+    if not axes:
+        return ()
+    *first, last = axes
+    before = size([first])
+    at = (index + index // math.lcm(before, len(last))) % len(last)
+    return (*_diagonal(first, index % before), last[at])
+
+
+def _setting(point: Point) -> frozenset[tuple[str, str]]:
+    return frozenset((choice.alias, repr(choice.value)) for choice in point)
 
 
 def controlled_points(space: Space, aliases: list[str], count: int) -> Iterator[Point]:
@@ -86,8 +133,7 @@ def _draw(space: Space, count: int, seed: str) -> Iterator[tuple[int, Point]]:
             continue
         tried.add(index)
         block, point = _point(space, index)
-        setting = frozenset((choice.alias, repr(choice.value)) for choice in point)
-        if setting not in found:
+        if (setting := _setting(point)) not in found:
             found.add(setting)
             yield block, point
 

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -14,26 +15,27 @@ from graphgym_ext.results import RunResult
 from graphgym_ext.runner import budget
 from graphgym_ext.runner.loader import load_corpus
 from graphgym_ext.runner.objective import objective
+from graphgym_ext.runner.records import Live
 from graphgym_ext.runner.runs import (
     NeedsNewProcessError,
     RunSpec,
     check_design,
     cohort_key,
     count_params,
-    train_runs,
+    stream_runs,
 )
 from graphgym_ext.runner.understood import describe
-from graphgym_ext.study.executor import Again, Site
+from graphgym_ext.study.executor import Again, Interim, Site
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A design that has met its data: its final config, its data's identity and its rough cost."""
+    """A design that has met its data: its final config, its data's identity and its rough size."""
 
     config: Config
     cohort: str
     fingerprint: str
-    cost: float
+    size: float
     off_budget: float  # The share by which its parameters exceed its budget.
     own_loss: bool
     imported: dict[str, bytes]  # The user's files that it imported while it was tried.
@@ -75,16 +77,19 @@ def _prepare(config: Config, batch: Batch, try_out: bool) -> Prepared:
         imported = stack.enter_context(watch_imports()) if try_out else {}
         config = budget.match(config, batch.baseline)
         ignores_weights = batch.build_models and _check(config, try_out)
-    gnn = config["gnn"]
-    layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
-    # An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges.
-    size = 1e5 + (corpus.num_nodes + corpus.data.num_edges / 8) * gnn["dim_inner"]
-    cost = config["optim"]["max_epoch"] * layers * size
+    size = corpus.num_nodes + corpus.data.num_edges / 8
     target = config["model"]["budget"]
     off_budget = count_params(config) / target - 1 if target else 0.0
     own_loss = objective(config, corpus).custom_loss is not None
-    known = (config, cohort_key(config), corpus.fingerprint, cost, off_budget, own_loss)
+    known = (config, cohort_key(config), corpus.fingerprint, size, off_budget, own_loss)
     return Prepared(*known, imported, understood, ignores_weights)
+
+
+def rough_cost(config: Config, size: float, epochs: int | None = None) -> float:
+    """An epoch costs a fixed overhead for each layer, plus arithmetic on nodes and edges."""
+    gnn = config["gnn"]
+    layers = gnn["layers_pre_mp"] + gnn["layers_mp"] + gnn["layers_post_mp"]
+    return (epochs or config["optim"]["max_epoch"]) * layers * (1e5 + size * gnn["dim_inner"])
 
 
 def _select(site: Site) -> torch.device:
@@ -104,16 +109,19 @@ def _check(config: Config, try_out: bool) -> bool:
         return False
 
 
-def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, RunResult | Again]]:
-    """Trains runs, and yields each as it ends."""
+def train(runs: dict[str, RunSpec], site: Site) -> Iterator[tuple[str, Any]]:
+    """Trains runs, and yields each as it ends or pauses."""
     device, specs = _select(site), list(runs.values())
     try:
-        for result in train_runs(specs, device, site.scratch, site.progress, site.can_restart):
-            if result.record.status == "failed" and device.type == "cuda":
+        for news in stream_runs(specs, device, site.scratch, site.progress, site.can_restart):
+            if not isinstance(news, RunResult):
+                yield news.id, Interim(news.epochs) if isinstance(news, Live) else news
+                continue
+            if news.record.status == "failed" and device.type == "cuda":
                 # After a device-side fault every later run would fail too. This then raises, the
                 # worker dies, and a fresh one takes over.
                 torch.cuda.synchronize(device)
-            yield result.record.id, result
+            yield news.record.id, news
     except NeedsNewProcessError as broken:
         yield from ((spec.id, Again(spec)) for spec in broken.specs)
         raise SystemExit(1) from None

@@ -17,7 +17,7 @@ from graphgym_ext.train.clock import Clock
 from graphgym_ext.train.forward import AUXILIARY_LOSS
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Objective, Predictions
-from graphgym_ext.train.spec import Outcome, Run, Settings
+from graphgym_ext.train.spec import Figures, Outcome, Run, Settings
 from graphgym_ext.train.stack import StackedLearner
 from graphgym_ext.train.tracker import Tracker
 
@@ -78,6 +78,11 @@ class Cohort:
         return self.earlier_seconds + self.clock.read() / len(self.runs)
 
     @property
+    def is_read(self) -> bool:
+        """Whether the host has waited for this epoch, so that reading more of it costs little."""
+        return self.done % _EPOCHS_BETWEEN_READS[self.device.type] == 0
+
+    @property
     def layout(self) -> Hashable:
         """A key that is equal where one design's cohorts can replay each other's training steps."""
         if (
@@ -103,23 +108,23 @@ class Cohort:
         for evaluate in (False, True):
             self.captures.replays.pop(evaluate, None)
 
-    def train(self, scratch: Path | None = None) -> Iterator[None]:
-        """Trains until every run has ended, pausing after each epoch so that others can overlap."""
-        saved_at = 0.0
-        for epoch in range(self.done, self.settings.max_epoch):
+    def train(self, scratch: Path | None = None, until: int | None = None) -> Iterator[None]:
+        """Trains to the runs' end or to epoch ``until``, yielding so that others can overlap."""
+        saved_at, until = 0.0, until or self.settings.max_epoch
+        for epoch in range(self.done, until):
             with self.clock.lap():
                 self._epoch(epoch)
             self.done = epoch + 1
-            if self.done % _EPOCHS_BETWEEN_READS[self.device.type] == 0:
+            if self.is_read:
                 self.going = self.tracker.active.tolist()
                 self.clock.read()
-            if self.done == self.settings.max_epoch or not any(self.going):
+            if self.done == until or not any(self.going):
                 return
             age = (self.clock.host_seconds - saved_at) / len(self.runs)
             if scratch is not None and self._checkpoint_due(age):
                 saved_at = self.clock.host_seconds
                 for index, run in enumerate(self.runs):
-                    resume.save(scratch, run.id, self.save(index))
+                    resume.save(scratch, run.id, resume.to_bytes(self.save(index)))
             yield
 
     def _epoch(self, epoch: int) -> None:
@@ -201,6 +206,7 @@ class Cohort:
 
     def save(self, run: int) -> dict[str, Any]:
         return {
+            "by_name": True,
             "captured": self.captures is not None,
             "done": self.done,
             "seconds": self.seconds,
@@ -215,6 +221,19 @@ class Cohort:
             self.learner.load(index, saved["learner"])
             self.tracker.load(index, saved["tracker"], rows)
             self.done, self.earlier_seconds = saved["done"], saved["seconds"]
+
+    def figures(self, runs: Sequence[int], start: int) -> Iterator[list[tuple[int, Figures]]]:
+        """Yields what each run has logged from epoch ``start`` on."""
+        tracker, counts = self.tracker, self.tracker.epochs.tolist()
+        history = {part: rows[:, start : self.done].cpu() for part, rows in tracker.history.items()}
+        for run in runs:
+            epochs: list[tuple[int, Figures]] = [(e, {}) for e in range(start, counts[run])]
+            for part, names in tracker.names.items():
+                tags = [f"{part}/{name}" for name in names]
+                for (epoch, found), row in zip(epochs, history[part][run].tolist(), strict=False):
+                    if part == "train" or self._evaluates(epoch):
+                        found.update(zip(tags, row, strict=True))
+            yield epochs
 
     def outcomes(self, which: Sequence[int]) -> Iterator[Outcome]:
         tracker, seconds = self.tracker, self.seconds

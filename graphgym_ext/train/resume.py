@@ -11,22 +11,27 @@ import torch
 from graphgym_ext.results.record import FORMAT_VERSION
 
 
-def save(folder: Path, run_id: str, state: dict[str, Any]) -> None:
+def path(folder: Path, run_id: str) -> Path:
+    return folder / f"{run_id}.pt"
+
+
+def save(folder: Path, run_id: str, content: bytes) -> None:
     """Writes a checkpoint. On a full disk the earlier one stays, and training goes on."""
     partial = folder / f"{run_id}.{os.getpid()}.partial"
     try:
-        partial.write_bytes(to_bytes(state | {"by_name": True}))
-        partial.replace(folder / f"{run_id}.pt")
+        partial.write_bytes(content)
+        partial.replace(path(folder, run_id))
     except OSError:
         partial.unlink(missing_ok=True)
 
 
-def load(folder: Path | None, run_id: str) -> dict[str, Any] | None:
+def load(folder: Path | None, run_id: str, content: bytes | None = None) -> dict[str, Any] | None:
     """Returns a run's checkpoint, or ``None`` if it has to start from the beginning."""
-    if folder is None:
+    source = io.BytesIO(content) if content else folder and path(folder, run_id)
+    if source is None:
         return None
     try:
-        saved = torch.load(folder / f"{run_id}.pt", map_location="cpu", weights_only=True)
+        saved = torch.load(source, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
         return None  # Absent, cut short by a power failure, or holding a scheduler's own objects.
     # Earlier ones hold weights in an order that depended on their cohort, and do not say which.

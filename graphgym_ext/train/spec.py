@@ -12,6 +12,7 @@ from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.splits import Split
 
 PathName = Literal["plain", "captured", "stacked"]
+Figures = dict[str, float]  # One epoch's, under names such as "val/accuracy".
 
 
 class UnsafeError(RuntimeError):

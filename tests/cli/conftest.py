@@ -151,3 +151,25 @@ def runs():
         return pd.read_csv(Path(folder, "agg", "runs.csv")).drop(columns="time_s")
 
     return runs
+
+
+@pytest.fixture
+def tune_args(grid_args):
+    def tune_args(rows, *more):
+        Path("s.txt").write_text("optim.base_lr lr loguniform(0.001,0.3)\ngnn.dropout d [0,0.3]")
+        search = "--space", "s.txt", "--trials", 13, "--repeat", 2, "optim.max_epoch", 12
+        return "tune", *grid_args(rows, *more)[1:], *search
+
+    return tune_args
+
+
+@pytest.fixture
+def outcome():
+    """Returns every trial and final score of a search."""
+
+    def outcome(out_dir="results"):
+        folder = Path(out_dir, "base_tune_g/agg")
+        runs = pd.read_csv(folder / "runs.csv")[["id", "status", "val", "test"]]
+        return (folder / "trial_splits.csv").read_text(), runs.to_dict()
+
+    return outcome

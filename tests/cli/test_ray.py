@@ -72,3 +72,14 @@ class Mine(SAGEConv):
         assert done.code == 0, done.err
     assert list(runs("results/ray")["status"]) == ["ok"] * 4
     assert runs("results/ray").equals(runs("results/local"))
+
+
+def test_paused_trials_travel(cluster, command, tune_args, outcome, plugin):
+    args = tune_args("gnn.layer_type layer [mine]", *plugin("open('passes', 'a').write('.')"))
+    passes = []
+    for executor in ("ray", "local"):
+        done = command(*args, "--executor", executor, "out_dir", executor)
+        assert done.code == 0, done.err
+        passes.append(len(Path("passes").read_text()))
+        Path("passes").unlink()
+    assert outcome("ray") == outcome("local") and passes[0] == passes[1]

@@ -14,7 +14,7 @@ from graphgym_ext.report.comparisons import Finding
 from graphgym_ext.report.methods import find_methods
 from graphgym_ext.report.numbers import number
 from graphgym_ext.report.study import Problem, Study
-from graphgym_ext.results.layout import CONFIG, Row, flatten, to_json
+from graphgym_ext.results.layout import CONFIG, WINNERS, Row, flatten, to_json
 from graphgym_ext.results.read import StoredDesign
 from graphgym_ext.terminal import count
 
@@ -71,6 +71,8 @@ def _command(stored: StoredDesign) -> str:
     if given := set(stored.plan.given) & {str(v) for _, v in flatten(stored.design.config)}:
         return f"# In Python, call study.grid again with {', '.join(sorted(given))}."
     root = stored.folder if stored.plan.single else stored.folder.parent
+    if (search := stored.design.search) and len(search.splits) > 1:
+        return f"# Each split has its own config in {root / WINNERS}.\n{stored.plan.command}"
     words = ["graphgym-ext", "train", "--cfg", str(stored.folder / CONFIG)]
     words += ["--repeat", str(len(stored.records)), *stored.plan.plugin_options(root)]
     return shlex.join([*words, "out_dir", str(Path("rerun", root.name, stored.folder.name))])

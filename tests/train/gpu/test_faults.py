@@ -316,3 +316,22 @@ class TestLessWork:
             found = list(train_runs(runs, "cuda"))
         assert machine.captures == 1 + 3  # One training step, and each cohort's evaluation.
         same_curves(found, [next(train_runs([run], "cpu")) for run in runs])
+
+
+def test_a_search_stacks_its_splits_and_agrees_with_the_cpu(card, tmp_path, monkeypatch):
+    config = CSBM | {"optim.max_epoch": 12, "optim.optimizer": "sgd", "metric_best": "loss"}
+    sizes, train = [], loop.Cohort.train
+    monkeypatch.setattr(
+        loop.Cohort, "train", lambda c, *a: sizes.append(len(c.runs)) or train(c, *a)
+    )
+
+    def trials(accelerator):
+        keys = config | {"out_dir": str(tmp_path / accelerator), "accelerator": accelerator}
+        space, options = {"optim.base_lr": "loguniform(0.01,0.3)"}, {"report": False, "quiet": True}
+        return study.tune(keys, None, space, 4, 2, workers=0, **options).trials
+
+    expected = trials("cpu")
+    with card():
+        found = trials("cuda")
+    assert max(sizes) == 8 and found["wins"].equals(expected["wins"])
+    assert found["val"].tolist() == pytest.approx(expected["val"].tolist(), rel=1e-3)

@@ -1,0 +1,1 @@
+"""Tuning: what is searched, successive halving, and the session that trains trials."""
