@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from graphgym_ext import __version__
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops.features import dense_blocks
 
-T = TypeVar("T")
 _LAYOUT = 2  # Changes whenever the same inputs would give another file.
 
 
@@ -65,7 +64,7 @@ class Cache:
             raise InputError(f"{error}. Set dataset.cache_dir to a writable folder.") from error
         return FileLock(self.folder / f"{name}.lock")
 
-    def get(self, kind: str, inputs: tuple[Any, ...], compute: Callable[[], T]) -> T:
+    def get[T](self, kind: str, inputs: tuple[Any, ...], compute: Callable[[], T]) -> T:
         """Returns ``compute()``, which holds tensors and plain values, and runs at most once."""
         path = self.folder / f"{kind}-{digest(__version__, _LAYOUT, *inputs)}.pt"
         if not zipfile.is_zipfile(path):  # Absent, or cut short by a power failure.
@@ -81,7 +80,7 @@ class Cache:
         return torch.load(path, weights_only=True, mmap=True)
 
 
-def remember(kept: dict[Any, T], most: int, key: Any, build: Callable[[], T]) -> T:
+def remember[T](kept: dict[Any, T], most: int, key: Any, build: Callable[[], T]) -> T:
     """Returns ``build()``, once for each of the ``most`` keys used last."""
     kept[key] = kept.pop(key) if key in kept else build()
     if len(kept) > most:

@@ -166,7 +166,7 @@ def sample_non_edges(
         draw = nodes[start[:, wanted] + torch.from_numpy(rng.randint(size[:, wanted].numpy()))]
         codes = _codes(draw, corpus.num_nodes)
         fresh = torch.zeros(len(codes), dtype=torch.bool)
-        fresh[np.unique(codes.numpy(), return_index=True)[1]] = True
+        fresh[torch.from_numpy(np.unique(codes.numpy(), return_index=True)[1])] = True
         fresh &= (draw[0] != draw[1]) & ~torch.isin(codes, taken)
         result[:, wanted[fresh]] = draw[:, fresh]
         taken, wanted = torch.cat([taken, codes[fresh]]), wanted[~fresh]
@@ -177,8 +177,9 @@ def _non_edges(
     corpus: Corpus, pairs: Tensor, parts: list[Tensor], links: LinkRule, rng: np.random.RandomState
 ) -> list[Tensor]:
     models = [
-        part[np.resize(rng.permutation(len(part)), int(np.ceil(len(part) * links.negatives)))]
+        part[torch.from_numpy(np.resize(rng.permutation(len(part)), wanted))]
         for part in parts
+        for wanted in [int(np.ceil(len(part) * links.negatives))]
     ]
     side = two_sides(corpus) if links.sides else None
     others = sample_non_edges(corpus, pairs[:, torch.cat(models)], rng, side)

@@ -1,7 +1,7 @@
 """What a layer can ask of the batch that it is given, under our loop or GraphGym's."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,11 +11,10 @@ from graphgym_ext.errors import InputError
 from graphgym_ext.ops.sparse import Norm, SparseMatrix, adjacency
 from graphgym_ext.train.forward import Channel
 
-T = TypeVar("T")
 NO_EDGE_FEATURES = "This model reads edge features, but the dataset has none."
 
 
-def cached(batch: Data, key: Hashable, build: Callable[[], T]) -> T:
+def cached[T](batch: Data, key: Hashable, build: Callable[[], T]) -> T:
     """Returns ``build()``, computed once for this graph: once a job on full-batch tasks.
 
     It may depend on the graph and its raw features, never on weights, labels or the split.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -21,8 +21,6 @@ from graphgym_ext.data.links import split_links
 from graphgym_ext.data.splits import Split, make_split, uses_own
 from graphgym_ext.data.task import as_task, as_unlabelled, is_text, with_classes_swapped
 from graphgym_ext.errors import InputError, suggest
-
-T = TypeVar("T")
 
 _corpora: dict[Any, Any] = {}
 _remember = partial(remember, _corpora, 8)
@@ -214,7 +212,7 @@ def _load(config: Config) -> Corpus:
     return _named_errors(corpus, check)
 
 
-def _named_errors(corpus: Corpus, check: Callable[[], T]) -> T:
+def _named_errors[T](corpus: Corpus, check: Callable[[], T]) -> T:
     try:
         return check()
     except InputError as error:

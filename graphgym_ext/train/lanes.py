@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from graphgym_ext.train.cpu import keep_freed_memory
-
-T = TypeVar("T")
 
 # Cohorts in flight on a GPU. On a CPU there is nothing to overlap.
 STREAMS = 4
@@ -38,7 +36,7 @@ class Lanes:
         """Whether other cohorts are in flight beside the one whose turn it is."""
         return bool(self._running)
 
-    def run(self, cohorts: Iterable[Iterator[T | Turn]]) -> Iterator[T]:
+    def run[T](self, cohorts: Iterable[Iterator[T | Turn]]) -> Iterator[T]:
         keep_freed_memory()
         waiting, running, width = iter(cohorts), self._running, len(self.streams)
         idle, parked, alone = list(range(width))[::-1], deque[tuple[int, Iterator[Any]]](), False

@@ -127,7 +127,8 @@ def test_random_search_is_seeded_distinct_and_grows(designs):
 @pytest.mark.parametrize("count", [6, 12, 20])
 def test_random_search_starves_no_method_or_dataset(designs, count):
     shared = "dataset.name data [CSBM,Digits]\noptim.base_lr lr [0.1,0.01,0.001,0.0001]\n"
-    grid = f"{shared}gnn.layer_type layer [gcnconv,sageconv]\n\n{shared}gnn.layer_type layer [dccconv]\n"
+    layers = ("gcnconv,sageconv", "dccconv")
+    grid = "\n".join(f"{shared}gnn.layer_type layer [{names}]\n" for names in layers)
     found = designs(grid + f"dcc.prototypes k {list(range(1, 40))}", count=count)
     cells = Counter((design.aliases["layer"], design.aliases["data"]) for design in found)
     assert len(cells) == 6 and cells.total() == count

@@ -222,7 +222,8 @@ class TestRanges:
         "text",
         [
             "optim.base_lr lr loguniform(1e-3,0.1)\ngnn.layers_mp l int(1,3)",
-            "\ufeffoptim.base_lr\tlr\t[LogUniform( 0.001, .1 )]  # wide\r\n\r\ngnn.layers_mp: int(1, 3)\r\n",
+            "\ufeffoptim.base_lr\tlr\t[LogUniform( 0.001, .1 )]  # wide\r\n"
+            "\r\ngnn.layers_mp: int(1, 3)\r\n",
         ],
     )
     def test_a_space_file(self, capsys, text):

@@ -1,0 +1,5 @@
+# A GCN to tune on Cora's public split.
+dataset:
+  name: Cora
+model:
+  type: gcn
