@@ -158,7 +158,6 @@ def test_yaml_anchors_and_merges(read):
 def test_other_graphgyms_spellings(read):
     text = """
 device: cpu
-wandb: {use: True, project: x}
 posenc_RWSE: {enable: True, kernel: {times_func: 'range(1, 21)'}, model: Linear, dim_pe: 8}
 dataset: {augment_feature: [], augment_feature_dims: [0], augment_label: ''}
 train: {mode: standard}

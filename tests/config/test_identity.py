@@ -37,6 +37,12 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         **{"dataset.scale_features": "auto", "dataset.scale_targets": "auto"},
         **{"dataset.skip_invalid_smiles": False, "dataset.redraw_split": False},
         **{"dataset.positive_class": "", "model.class_weights": "none"},
+        **{
+            "wandb.use": False,
+            "wandb.project": "graphgym-ext",
+            "wandb.entity": "",
+            "wandb.name": "",
+        },
         "train.batch_order": "auto",
     }
     assert later.items() <= identity.first_defaults().items()
