@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
-    return (values * weight).sum((1, 2)) / weight.sum((1, 2)).clamp_min(1)
+    return (values * weight).sum((1, 2)) / _at_least_one(weight.sum((1, 2)))
 
 
 def multiclass(scores: Tensor, y: Tensor, weight: Tensor, wanted: str) -> dict[str, Tensor]:
@@ -22,7 +22,7 @@ def multiclass(scores: Tensor, y: Tensor, weight: Tensor, wanted: str) -> dict[s
         if wanted == "f1":
             found[wanted] = _mean_where(_f1(hits, guessed, actual), guessed + actual > 0)
         else:
-            found[wanted] = _mean_where(hits / actual.clamp_min(1), actual > 0)
+            found[wanted] = _mean_where(hits / _at_least_one(actual), actual > 0)
     return found
 
 
@@ -36,8 +36,8 @@ def binary(
     rejections = total - guessed - actual + hits
     found = {
         "accuracy": (hits + rejections) / total,
-        "precision": hits / guessed.clamp_min(1),
-        "recall": hits / actual.clamp_min(1),
+        "precision": hits / _at_least_one(guessed),
+        "recall": hits / _at_least_one(actual),
         "f1": _f1(hits, guessed, actual),
         **ranking(scores, y, weight, with_ap=wanted == "ap"),
     }
@@ -86,12 +86,12 @@ def ranking(scores: Tensor, y: Tensor, weight: Tensor, with_ap: bool) -> dict[st
     pairs = (all_positives * all_negatives)[..., 0]
     negatives_below = negatives.gather(2, first)
     wins = (positive * (negatives_below + negatives.gather(2, last))).sum(2) / 2
-    found = {"auc": _mean_where(wins / pairs.clamp_min(1), pairs > 0)}
+    found = {"auc": _mean_where(wins / _at_least_one(pairs), pairs > 0)}
     if with_ap:
         hits = all_positives - positives.gather(2, first)
-        precision = hits / (hits + all_negatives - negatives_below).clamp_min(1)
+        precision = hits / _at_least_one(hits + all_negatives - negatives_below)
         found["ap"] = _mean_where(
-            (positive * precision / all_positives.clamp_min(1)).sum(2), pairs > 0
+            (positive * precision / _at_least_one(all_positives)).sum(2), pairs > 0
         )
     return {name: value.to(weight.dtype) for name, value in found.items()}
 
@@ -102,8 +102,13 @@ def _counts(guess: Tensor, y: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, T
 
 
 def _f1(hits: Tensor, guessed: Tensor, actual: Tensor) -> Tensor:
-    return 2 * hits / (guessed + actual).clamp_min(1)
+    return 2 * hits / _at_least_one(guessed + actual)
 
 
 def _mean_where(values: Tensor, defined: Tensor) -> Tensor:
     return torch.where(defined, values, 0).sum(1) / defined.sum(1)
+
+
+def _at_least_one(count: Tensor) -> Tensor:
+    """An item's influence is a derivative, and at exactly 1 ``clamp`` may pass none on."""
+    return count.where(count >= 1, 1)

@@ -45,6 +45,18 @@ def test_influence_is_the_jackknife_of_scikit_learns_metric(kind, metric):
     assert np.linalg.norm(error) < 0.1 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("metric", ["ap", "precision", "recall", "f1"])
+@pytest.mark.parametrize("y", [[1, 0, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0]])
+def test_influence_is_the_derivative_where_a_count_is_one(metric, y):
+    scores, step = np.array([1.0, -1, -2, -3]), 1e-6
+    reference = getattr(metrics, f"{metric.replace('ap', 'average_precision')}_score")
+    outputs = scores if metric == "ap" else scores > 0
+    moved = np.array([reference(y, outputs, sample_weight=1 + step * i) for i in np.eye(4)])
+    found = Predictions(torch.tensor(scores)[None, :, None], torch.tensor([y]), torch.ones(1, 4))
+    ours = items.influence(Objective("binary", "cross_entropy", selection=metric), found)[0]
+    np.testing.assert_allclose(ours, (moved - reference(y, outputs)) / step, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("kind", "metric", "dummy"),
     [

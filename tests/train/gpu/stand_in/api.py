@@ -167,6 +167,9 @@ def cuda(cards=1, memory=2**36, unordered=True, interpret=False):
             mock.patch.multiple(torch.cuda, **api),
             mock.patch.multiple(Tensor, create=True, **properties),
             mock.patch("torch.backends.cuda.is_built", lambda: True),
+            # A CUDA build's recurrent layers and optimizers would ask the real driver.
+            mock.patch("torch.backends.cudnn.is_acceptable", lambda tensor: False),
+            mock.patch("torch.accelerator.current_accelerator", lambda *args, **kwargs: None),
             mock.patch("torch.autograd._engine_run_backward", backward),
             mock.patch("torch.autocast", lambda *args, **kwargs: nullcontext()),
             mock.patch.dict(fused.VERDICTS, clear=True),
