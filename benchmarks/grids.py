@@ -101,16 +101,23 @@ class Bench:
         seconds = design * len(self.designs) / min(jobs, len(self.designs))
         return self._summary(seconds, runs) | {"jobs": jobs}
 
-    def plain(self, *flags: str) -> dict[str, Any]:
-        options = ("--device", self.device, "--threads", CORES, *flags)
+    def plain(self, jobs: int, *flags: str) -> dict[str, Any]:
+        files, threads = self.files(len(self.sample)), max(1, CORES // jobs)
+        options = ("--device", self.device, "--threads", threads, *flags)
+
+        def one(_: int) -> list[dict[str, Any]]:
+            out = run(PEERS / "plain.py", *files, *options, threads=threads)
+            return json.loads(out.splitlines()[-1])
+
         started = time.perf_counter()
-        out = run(PEERS / "plain.py", *self.files(len(self.sample)), *options, threads=CORES)
-        wall, runs = time.perf_counter() - started, json.loads(out.splitlines()[-1])
+        with ThreadPoolExecutor(jobs) as pool:
+            runs = [found for job in pool.map(one, range(jobs)) for found in job]
+        wall, steady = time.perf_counter() - started, self._steady(runs)
         # Designs outside the sample differ only in numbers, so they are charged no compile time.
-        left = len(self.designs) * self.workload.repeat - len(runs)
-        steady = self._steady(runs)
-        warm_up = sum(sum(one["epochs"]) for one in runs) - len(runs) * steady
-        return self._summary(wall + left * steady, runs) | {"warm_up": max(0.0, warm_up)}
+        left = (len(self.designs) * self.workload.repeat - len(runs)) / jobs
+        warm_up = (sum(sum(one["epochs"]) for one in runs) - len(runs) * steady) / jobs
+        extra = {"warm_up": max(0.0, warm_up), "jobs": jobs}
+        return self._summary(wall + left * steady, runs) | extra
 
     def _steady(self, runs: Any) -> float:
         return mean(median(one["epochs"]) for one in runs) * self.workload.epochs
@@ -130,11 +137,10 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(WORKLOADS[name], Path(folder), args)
         bench.warm_up()
-        contenders = {
-            "ours": bench.ours,
-            "a": lambda: min(map(bench.stock, args.jobs), key=lambda result: result["seconds"]),
-            "b": bench.plain,
-            "c": lambda: bench.plain("--compile"),
+        peers = {"a": bench.stock, "b": bench.plain, "c": lambda n: bench.plain(n, "--compile")}
+        contenders = {"ours": bench.ours} | {
+            key: lambda peer=peer: min(map(peer, args.jobs), key=lambda found: found["seconds"])
+            for key, peer in peers.items()
         }
         row: dict[str, Any] = {"workload": name, "runs": len(bench.designs) * bench.workload.repeat}
         for key in ("ours", *args.peers):
@@ -170,7 +176,7 @@ def main() -> None:
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--only", nargs="+", choices=WORKLOADS, metavar="WORKLOAD")
     add("--peers", nargs="*", choices=["a", "b", "c"], default=["a", "b", "c"])
-    add("--jobs", nargs="+", type=int, help="parallel jobs to try for stock GraphGym")
+    add("--jobs", nargs="+", type=int, help="numbers of processes to try for each peer")
     add("--trials", type=int, default=1, help="timings of each cell; the median is shown")
     add("--json", type=Path, help="also write the results to this file")
     args = parser.parse_args()

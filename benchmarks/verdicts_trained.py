@@ -26,7 +26,6 @@ METRICS = ("accuracy", "auc", "mae")
 
 
 class Left(torch.nn.Module):
-    capture_safe = True
     start = 0
 
     def __init__(self, hidden_channels, out_channels):

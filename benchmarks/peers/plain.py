@@ -10,6 +10,7 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from graphgym_ext.cli.startup import load_graphgym
@@ -46,7 +47,7 @@ def convolution(name: str, dim_in: int, dim_out: int, whole_graph: bool) -> nn.M
 class Network(nn.Module):
     """The benchmark's designs: convolutions with BatchNorm, dropout and ReLU, then a head."""
 
-    def __init__(self, config: Config, corpus: Corpus) -> None:
+    def __init__(self, config: Config, corpus: Corpus, layer: Callable | None) -> None:
         super().__init__()
         keys, self.graphs = config["gnn"], corpus.task == "graph"
         width, dim = keys["dim_inner"], corpus.dim_in
@@ -57,9 +58,10 @@ class Network(nn.Module):
         if keys["layers_pre_mp"]:
             self.first = nn.Sequential(nn.Linear(dim, width, bias=False), nn.BatchNorm1d(width))
             dim = width
+        self.as_written = layer is not None
+        layer = layer or partial(convolution, keys["layer_type"], whole_graph=not self.graphs)
         self.convs = nn.ModuleList(
-            convolution(keys["layer_type"], width if index else dim, width, not self.graphs)
-            for index in range(keys["layers_mp"])
+            layer(width if i else dim, width) for i in range(keys["layers_mp"])
         )
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in self.convs)
         self.pool = SinkhornPooling(width) if keys["head"] == "sinkhorn" else None
@@ -98,9 +100,9 @@ def as_graphs(corpus: Corpus, ids: Iterable[int], device: str) -> list[Data]:
 def whole_graph(network: Network, corpus: Corpus, device: str, compiled: bool) -> tuple:
     data, size = corpus.data.clone().to(device), corpus.num_nodes
     edges: tuple = (data.edge_index,)
-    if isinstance(network.convs[0], gnn.GCNConv):
+    if isinstance(network.convs[0], gnn.GCNConv) and not network.as_written:
         edges = gcn_norm(data.edge_index, num_nodes=size)
-    if not compiled:
+    if not (compiled or network.as_written):
         edges = (to_torch_csr_tensor(edges[0].flip(0), *edges[1:], size=(size, size)),)
     hops: tuple = ()
     if network.ledf is not None:
@@ -110,13 +112,20 @@ def whole_graph(network: Network, corpus: Corpus, device: str, compiled: bool) -
 
 
 def train(
-    config: Config, device: str, compiled: bool, report: Callable[[int, float], None] | None = None
+    config: Config,
+    device: str,
+    compiled: bool,
+    report: Callable[[int, float], None] | None = None,
+    layer: Callable[[int, int], nn.Module] | None = None,
 ) -> dict[str, Any]:
-    """With ``report``, which gets each epoch's validation score, nothing is tested."""
+    """With ``report``, which gets each epoch's validation score, nothing is tested.
+
+    ``layer`` builds a user's convolution, which gets the edge list.
+    """
     corpus, split = load_data(config)
     split = replace(split, test=split.test[:0]) if report else split
     torch.manual_seed(config["seed"])
-    model = network = Network(config, corpus).to(device)
+    model = network = Network(config, corpus, layer).to(device)
     if compiled:
         torch.compiler.reset()
         static_gpu = device != "cpu" and not network.graphs

@@ -82,7 +82,7 @@ class Wrapper(Module):
 
     def __init__(self, maker: Callable, sizes: dict[str, Any]) -> None:
         super().__init__()
-        self.width = sizes["out"]
+        self.maker, self.width = maker, sizes["out"]
         self.function = maker if _is_forward(maker) else None
         self.module = Linear(sizes["in"], self.width) if self.function else _build(maker, sizes)
         self.wraps = getattr(self.function, "func", self.function) or type(self.module)

@@ -70,6 +70,10 @@ class Reach:
             stack += reversed(self._visit(stack.pop()))
         self.digest = self._hash.hexdigest()
 
+    def follows(self, module: str | None, file: str | None = None) -> bool:
+        """Tells whether a module's code counts by its content."""
+        return is_users(module, file)
+
     def _visit(self, value: Any) -> list[Any]:
         """Hashes what a value is by itself, and returns its parts."""
         if type(value) in _ATOMS:
@@ -118,7 +122,7 @@ class Reach:
     def _function(self, function: FunctionType) -> list[Any]:
         code, scope = function.__code__, function.__globals__
         held = [_content(cell) for cell in function.__closure__ or ()]
-        if not is_users(scope.get("__name__"), code.co_filename):
+        if not self.follows(scope.get("__name__"), code.co_filename):
             return [_name(function), *filter(callable, held)]  # It may wrap the user's.
         self._keep(scope.get("__name__"), code.co_filename)
         steps = [step for inner in _nested(code) for step in dis.get_instructions(inner)]
@@ -155,7 +159,7 @@ class Reach:
                 continue
             try:
                 top = step.argval.partition(".")[0]
-                if level.argval or is_users(top, _origin(top)):
+                if level.argval or self.follows(top, _origin(top)):
                     yield __import__(step.argval, scope, None, members.argval or (), level.argval)
             except Exception:
                 self.dynamic = True
@@ -165,7 +169,7 @@ class Reach:
         pretender = cls.__module__ == "builtins" and any(
             isinstance(member, FunctionType) for member in vars(cls).values()
         )
-        if not (is_users(cls.__module__) or pretender):
+        if not (self.follows(cls.__module__) or pretender):
             return [_name(cls)]
         self._keep(cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None))
         members = [(name, member) for name, member in vars(cls).items() if _written(name, member)]
@@ -173,7 +177,7 @@ class Reach:
 
     def _module(self, module: ModuleType, names: set[str] | None, depth: int = 0) -> list[Any]:
         """Returns the members that code with these names can read. ``None`` reads all."""
-        if not is_users(module.__name__, getattr(module, "__file__", None)):
+        if not self.follows(module.__name__, getattr(module, "__file__", None)):
             return [module.__name__, _version(module.__name__)]
         self._keep(module.__name__, getattr(module, "__file__", None))
         every = names is None or not names.isdisjoint(_ANY_ATTRIBUTE)

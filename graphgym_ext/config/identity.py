@@ -115,6 +115,7 @@ def run_ids(
     revisions = [name for name, touches in REVISIONS.items() if touches(config)]
     code = code or UsedCode()
     revisions += ["whole-number decay"] * ("weight_decay" in code.words)
+    revisions += ["seeded F.dropout"] * ("dropout" in code.words)
     return _ids(_computation(config, fingerprint, code, revisions), range(repeat))
 
 

@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["DispatchMode", "tree_leaves", "tree_map_only"]
 
+shell = Tensor._make_wrapper_subclass  # A tensor of a subclass, with a shape and no memory.
 is_vmapped = torch._C._functorch.is_batchedtensor
 outside_transforms = temporarily_clear_interpreter_stack
 INDEX_PUT = torch.ops.aten._index_put_impl_
@@ -26,6 +27,10 @@ def unwrapped(tensor: Tensor) -> Tensor:
     while is_vmapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._base is not None
 
 
 def edits(tensor: Tensor) -> int:

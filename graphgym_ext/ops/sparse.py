@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphgym_ext.ops import private, references
+from graphgym_ext.ops.native import native
 
 Norm = Literal["sum", "mean", "gcn", "gcn_out", "loops"]
 
@@ -92,6 +93,7 @@ class SparseMatrix:
         value = torch.cat([self.value, other.value])
         return SparseMatrix.from_coo(row, col, value, (rows + more_rows, cols + more_cols))
 
+    @native
     def __matmul__(self, x: Tensor) -> Tensor:
         """Multiplies ``[N, ...]`` features, in the wider of the two precisions."""
         if x.dim() != 2:

@@ -8,12 +8,14 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from graphgym_ext.errors import InputError
+from graphgym_ext.ops.native import native
 from graphgym_ext.ops.sparse import Norm, SparseMatrix, adjacency
 from graphgym_ext.train.forward import Channel
 
 NO_EDGE_FEATURES = "This model reads edge features, but the dataset has none."
 
 
+@native
 def cached[T](batch: Data, key: Hashable, build: Callable[[], T]) -> T:
     """Returns ``build()``, computed once for this graph: once a job on full-batch tasks.
 

@@ -20,6 +20,7 @@ from graphgym_ext.results.layout import flatten
 from graphgym_ext.runner import models, optimizers
 from graphgym_ext.runner.loader import load_data
 from graphgym_ext.runner.objective import check_split, higher_is_better, objective
+from graphgym_ext.runner.vetting import Readier, Verdict, verdict
 from graphgym_ext.train import engine
 from graphgym_ext.train.loop import Cohort
 from graphgym_ext.train.objective import Objective
@@ -107,21 +108,46 @@ def ready_model(
 
 def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> Cohort:
     """Returns the cohort, or raises ``UnsafeError`` if it cannot take this path."""
-    runs = []
+    runs, readier = list[Run](), Readier(path != "plain", len(specs) > 1)
     for spec in specs:
         config = spec.config
         corpus, split = spec.data()
         goal = objective(config, corpus)
         check_split(corpus, split, goal.selection)
+        torch.set_num_threads(config["num_threads"])
         with live(config):
-            model = ready_model(config, corpus, split, spec.seed, device)
-            built_under = dict(cfg)
-        if path != "plain" and (reason := needs_plain_path(config, model, goal)):
-            raise UnsafeError(reason)
-        runs.append(_run(spec, model, corpus, split, path))
-    torch.set_num_threads(config["num_threads"])
+            run, data = _run(spec, device, path), device_data(corpus, device)
+            if not runs:
+                settings = _settings(config, goal, run.model, device)
+                found = judge(spec, run.model, goal, device)
+            if path != "plain" and found.reason:
+                raise UnsafeError(found.reason)
+            if settings.foreign:
+                readier.ready(run, found, data, settings.batch_size)
+        runs.append(run)
+    settings.enter()
+    return engine.make_cohort(runs, data, goal.to(device), settings, path)
+
+
+def judge(spec: RunSpec, model: Module, goal: Objective, device: torch.device) -> Verdict:
+    """Tells whether a design may take the fast paths, as far as is known before capturing it.
+
+    Its config must be live.
+    """
+    config, corpus = spec.config, spec.data()[0]
+    if reason := _needs_plain_path(config, model, goal):
+        return Verdict(reason, is_pure=False)
+    if not models.foreign_parts(model):
+        return Verdict()
+    settings, data = _settings(config, goal, model, device), device_data(corpus, device)
+    place = corpus.view, device, torch.get_default_dtype()
+    with live(config):  # Afresh, since building a model may write to it.
+        return verdict(place, model, lambda: _run(spec, device, "plain"), data, settings)
+
+
+def _settings(config: Config, goal: Objective, model: Module, device: torch.device) -> Settings:
     train, optim = config["train"], config["optim"]
-    settings = Settings(
+    return Settings(
         max_epoch=optim["max_epoch"],
         metric=goal.selection,
         higher_is_better=higher_is_better(config, goal.selection),
@@ -135,14 +161,13 @@ def build_cohort(specs: list[RunSpec], path: PathName, device: torch.device) -> 
         optimizer=optim["optimizer"],
         momentum=optim["momentum"],
         foreign=bool(models.foreign_parts(model)),
-        enter=partial(cfg.update, built_under),  # GraphGym's modules read it as they run.
+        enter=partial(cfg.update, dict(cfg)),  # GraphGym's modules read it as they run.
     )
-    settings.enter()
-    return engine.make_cohort(runs, device_data(corpus, device), goal.to(device), settings, path)
 
 
-def _run(spec: RunSpec, model: Module, corpus: Corpus, split: Split, path: PathName) -> Run:
-    optim = spec.config["optim"]
+def _run(spec: RunSpec, device: torch.device, path: PathName) -> Run:
+    optim, (corpus, split) = spec.config["optim"], spec.data()
+    model = ready_model(spec.config, corpus, split, spec.seed, device)
     return Run(
         id=spec.id,
         seed=spec.seed,
@@ -157,15 +182,10 @@ def _run(spec: RunSpec, model: Module, corpus: Corpus, split: Split, path: PathN
     )
 
 
-def needs_plain_path(config: Config, model: Module, goal: Objective) -> str | None:
-    """Returns what keeps a design off the fast paths, as far as is known without running it."""
+def _needs_plain_path(config: Config, model: Module, goal: Objective) -> str | None:
     optimizer, scheduler = config["optim"]["optimizer"], config["optim"]["scheduler"]
     if reason := models.plain_only(model):
         return reason
-    # Others' code may keep Python state, such as a counter, which a capture would freeze unseen.
-    for part in models.foreign_parts(model):
-        if config["train"]["path"] == "auto" and not getattr(part, "capture_safe", False):
-            return f"{getattr(part, '__name__', 'a pooling')} is not marked capture_safe"
     if goal.custom_loss or goal.custom_metrics:
         return "a registered loss or metric runs in Python"
     if optimizer not in OPTIMIZERS or not models.is_known(register.optimizer_dict[optimizer]):

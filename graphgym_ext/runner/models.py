@@ -68,6 +68,16 @@ def foreign_parts(model: Module) -> list[Any]:
     return wrapped + [part for part in parts if not is_known(part)]
 
 
+def foreign_modules(model: Module) -> set[Module]:
+    """Returns the modules whose own ``forward`` runs such code."""
+    return {
+        module
+        for module in model.modules()
+        if isinstance(module, Wrapper)
+        or not all(map(is_known, (type(module), getattr(module, "pooling_fun", Module))))
+    }
+
+
 def plain_only(model: Module) -> str | None:
     """Returns the reason that a part of the model gives for training eagerly, if any does."""
     return next(filter(None, (getattr(part, "plain_only", None) for part in model.modules())), None)

@@ -24,7 +24,7 @@ from graphgym_ext.runner.cohorts import (
     device_data,
     feed_key,
     forget_device_data,
-    needs_plain_path,
+    judge,
     objective_key,
     ready_model,
 )
@@ -61,7 +61,8 @@ def check_design(config: Config, try_out: bool = False) -> bool:
     check_split(corpus, split, goal.selection)
     with live(config):
         model = ready_model(config, corpus, split, config["seed"], _CPU)
-        if path not in ("auto", "plain") and (reason := needs_plain_path(config, model, goal)):
+        first = RunSpec("", config, config["seed"], 0)
+        if path not in ("auto", "plain") and (reason := judge(first, model, goal, _CPU).reason):
             raise InputError(_refusal(path, reason))
         # One pass shows whether a graph is too large, or a plain module's inputs and outputs fit.
         tried = (getattr(m, "limits_graph_size", isinstance(m, Wrapper)) for m in model.modules())

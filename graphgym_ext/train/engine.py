@@ -19,7 +19,7 @@ from graphgym_ext.train.loop import Cohort, Feed, seed_generators
 from graphgym_ext.train.mini_batch import MiniBatchFeed
 from graphgym_ext.train.objective import Objective
 from graphgym_ext.train.padding import mask_batch_norms
-from graphgym_ext.train.spec import PathName, Run, Settings, UnsafeError
+from graphgym_ext.train.spec import PathName, Run, Settings
 from graphgym_ext.train.stack import StackedLearner
 
 DeviceData = WholeGraph | GraphStore
@@ -32,32 +32,25 @@ def to_device(corpus: Corpus, device: torch.device) -> DeviceData:
     return data
 
 
+def make_feed(runs: list[Run], data: DeviceData, settings: Settings, plain: bool) -> Feed:
+    if isinstance(data, GraphStore):
+        return MiniBatchFeed(data, runs, settings, padded=not plain)
+    kind = InductiveFeed if runs[0].split.graphs else FullBatchFeed
+    return kind(data, [run.split for run in runs], plain and settings.foreign)
+
+
 def make_cohort(
     runs: list[Run], data: DeviceData, objective: Objective, settings: Settings, path: PathName
 ) -> Cohort:
-    plain, first = path == "plain", runs[0]
-    edits_inputs = settings.foreign and try_out(first.model, data, first.split, settings.batch_size)
-    feed: Feed
-    if isinstance(data, GraphStore):
-        feed = MiniBatchFeed(data, runs, settings, padded=not plain)
-    else:
-        kind = InductiveFeed if first.split.graphs else FullBatchFeed
-        feed = kind(data, [run.split for run in runs], plain and settings.foreign)
-    if plain:
-        return Cohort(
-            runs, PlainLearner(first, data.device, edits_inputs), feed, objective, settings
-        )
-
-    if edits_inputs:
-        raise UnsafeError("the model changes its input in place")
+    feed, first = make_feed(runs, data, settings, path == "plain"), runs[0]
+    if path == "plain":
+        edits = settings.foreign and try_out(first.model, data, first.split, settings.batch_size)
+        return Cohort(runs, PlainLearner(first, data.device, edits), feed, objective, settings)
     sparse_width = data.sparse_width if isinstance(data, WholeGraph) else None
     learner = StackedLearner(runs, settings, data.device, sparse_width)
     if isinstance(feed, MiniBatchFeed):
         mask_batch_norms(learner.model)
-        if settings.foreign:
-            feed.check_padding(learner, learner.buffers)
-    captures = Captures(learner.state, learner.rate)
-    return Cohort(runs, learner, feed, objective, settings, captures)
+    return Cohort(runs, learner, feed, objective, settings, Captures(learner.state, learner.rate))
 
 
 def has_lazy_weights(model: Module) -> bool:
@@ -66,16 +59,21 @@ def has_lazy_weights(model: Module) -> bool:
 
 @torch.no_grad()
 def try_out(
-    model: Module, data: DeviceData, split: Split, batch_size: int, trusted: bool = False
+    model: Module,
+    data: DeviceData,
+    split: Split,
+    batch_size: int,
+    trusted: bool = False,
+    training: bool = True,
 ) -> bool:
-    """Runs a training pass that leaves no trace, except that lazy weights get their shapes.
+    """Runs a pass that leaves no trace, except that lazy weights get their shapes.
 
     Returns whether the model changed its input tensors in place. A ``trusted`` one never does, so
     it gets them uncopied, which keeps sparse features sparse.
     """
     attributes = data.sample(split, batch_size)
     attributes = attributes if trusted else copied(attributes)
-    model.to(data.device).train()
+    model.to(data.device).train(training)
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not is_lazy(buffer)]
     tensors = [value for value in attributes.values() if isinstance(value, Tensor) and not trusted]
     versions = list(map(private.edits, tensors))

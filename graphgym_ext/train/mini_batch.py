@@ -13,7 +13,7 @@ from graphgym_ext.train.graph_store import GraphStore, Shape
 from graphgym_ext.train.learner import Learner
 from graphgym_ext.train.objective import Predictions
 from graphgym_ext.train.padding import as_weights, gather_rows, pad_rows
-from graphgym_ext.train.spec import Run, Settings, UnsafeError
+from graphgym_ext.train.spec import Run, Settings
 
 # On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
 # nodes that a cohort evaluates at once.
@@ -89,21 +89,6 @@ class MiniBatchFeed:
         if missing := self.slots - shape.graphs:
             pred, y = (F.pad(t, (0, 0) * (t.dim() - 2) + (0, missing)) for t in (pred, y))
         return Predictions(pred, y, as_weights(ids != self.store.empty)), logs
-
-    @torch.no_grad()
-    def check_padding(self, learner: Learner, state: dict[str, Tensor]) -> None:
-        """Raises ``UnsafeError`` if more padding changes the first batch's predictions."""
-        shape, first = self.plan(0)[0], self.order.new_zeros(1)
-        wider = shape._replace(rows=tuple(2 * rows + shape.graphs for rows in shape.rows))
-        before, results = {name: value.clone() for name, value in state.items()}, []
-        learner.model.train()
-        for padding in (shape, wider):
-            (pred, _, real), logs = self.train(learner, padding, first)
-            results.append(torch.cat([(pred * real.unsqueeze(2)).flatten(), *logs.values()]))
-            for name, value in state.items():
-                value.copy_(before[name])
-        if not torch.dist(results[0], results[1]) <= 1e-3 * results[0].norm():
-            raise UnsafeError("the model lets padding reach the other graphs of a batch")
 
     def evaluate(self, learner: Learner) -> dict[str, Predictions]:
         outputs = [(learner.predict(inputs), count) for inputs, count in self.evaluation]

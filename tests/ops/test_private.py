@@ -54,6 +54,11 @@ def test_onednn_addmm():
     torch.testing.assert_close(private.onednn_addmm(bias, left, right), bias + left @ right)
 
 
+def test_is_view():
+    x = torch.ones(2)
+    assert private.is_view(x[:1]) and not private.is_view(x + 1)
+
+
 def test_edits():
     x = torch.ones(2)
     before = private.edits(x)

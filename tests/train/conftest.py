@@ -25,10 +25,13 @@ def toy_graphs(generator, labels):
     for index in range(53):
         nodes = 1 + index * 7 % 13
         edges = torch.randint(nodes, (2, index % 5 * nodes), generator=generator)
+        if labels == "loopless":
+            edges = edges[:, edges[0] != edges[1]]
         x = torch.randn(nodes, 5, generator=generator)
         y = {
             "one_hot": (x[:, :1].sum(0) > 0).long(),
             "graphs": (x[:, :1].sum(0) > 0).long(),
+            "loopless": (x[:, :1].sum(0) > 0).long(),
             "multilabel": (x[:1, :3] > 0).float(),
             "regression": x[:, :2].mean(0, keepdim=True),
         }[labels]

@@ -99,55 +99,18 @@ def test_a_resumed_run_equals_an_unbroken_one(data, path, specs, curves, tmp_pat
     assert (again.record.status, again.record.epochs) == ("ok", 5)
 
 
-class Annealed(torch.nn.Module):
-    """Keeps a counter, which a capture would freeze."""
-
+class Mine(torch.nn.Module):
     def __init__(self, layer_config, **kwargs):
         super().__init__()
         self.lin = torch.nn.Linear(layer_config.dim_in, layer_config.dim_out)
-        self.calls = 0
 
     def forward(self, batch):
-        self.calls += 1
-        batch.x = self.lin(batch.x) + self.act(batch)
+        batch.x = self.lin(batch.x)
         return batch
-
-    def act(self, batch):
-        return self.lin(batch.x).mul(self.calls).sin()
-
-
-class Safe(Annealed):
-    capture_safe = True
-
-    def act(self, batch):
-        return 0
-
-
-def marked_safe(act):
-    return type("Layer", (Safe,), {"act": act})
-
-
-@pytest.mark.parametrize(
-    ("layer", "reason"),
-    [
-        (Safe, None),
-        (Annealed, "Annealed is not marked capture_safe"),
-        (marked_safe(Annealed.act), "padding|replay differs"),
-        (marked_safe(lambda self, batch: float(batch.x.detach().max() > 1e9)), "reads values back"),
-        (marked_safe(lambda self, batch: 0 * torch.rand(1)), "random numbers"),
-        (marked_safe(lambda self, batch: self.lin(batch.x).mean(0).square()), "padding"),
-    ],
-    ids=["safe", "unmarked", "counter", "host read", "random", "mixes graphs"],
-)
-def test_a_users_layer_trains_and_the_record_says_how(layer, reason, train, monkeypatch):
-    monkeypatch.setitem(register.layer_dict, "mine", layer)
-    [result] = train("graphs", gnn__layer_type="mine", gnn__batchnorm=False)
-    assert (result.record.status, result.record.path) == ("ok", "plain" if reason else "captured")
-    assert reason is None or any(part in result.record.path_reason for part in reason.split("|"))
 
 
 def test_a_layer_that_edits_its_input_spoils_no_later_pass(train, curves, monkeypatch):
-    class Doubling(Safe):
+    class Doubling(Mine):
         def forward(self, batch):
             batch.x = self.lin(self.double_it(batch.x))
             return batch
@@ -209,7 +172,9 @@ def test_link_prediction_learns(train):
 
 
 def test_a_failing_run_is_recorded_and_the_rest_go_on(specs, monkeypatch):
-    monkeypatch.setitem(register.layer_dict, "mine", marked_safe(lambda self, batch: 1 / 0))
+    monkeypatch.setitem(
+        register.layer_dict, "mine", type("Bad", (Mine,), {"forward": lambda *_: 1 / 0})
+    )
     failed, fine = train_runs(specs("nodes", gnn__layer_type="mine") + specs("nodes"), "cpu")
     assert (failed.record.status, fine.record.status) == ("failed", "ok")
     assert "ZeroDivisionError" in failed.record.error
@@ -254,7 +219,7 @@ def test_stock_edge_layers_read_linearly_encoded_edges(train):
 
 
 def test_agmixup_trains_a_users_layer(train, curves, monkeypatch):
-    monkeypatch.setitem(register.layer_dict, "mine", Safe)
+    monkeypatch.setitem(register.layer_dict, "mine", Mine)
     [result] = train("nodes", gnn__layer_type="mine", agmixup__enable=True)
     assert result.record.status == "ok", result.record.error
     assert (curves(result)["train/aux_loss"] > 0).all()

@@ -1,8 +1,11 @@
 """Every component and kind of task, on the default GPU path in float32, against the CPU."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+from convolutions import Layer
 from torch_geometric.graphgym import register
 
 from graphgym_ext.runner.models import is_known
@@ -52,6 +55,18 @@ def test_every_component(data, key, name, specs, any_card, same_curves):
         assert record.path == path and "Traceback" not in str(record.path_reason), (
             record.error or record.path_reason
         )
+    same_curves(found, expected)
+
+
+@pytest.mark.parametrize("data", ["nodes", "loopless"])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv, max", "GINConv", "GATv2Conv", "ARMAConv"])
+def test_a_users_layer_stacks(name, data, specs, any_card, same_curves, monkeypatch):
+    monkeypatch.setitem(register.layer_dict, "mine", partial(Layer, name))
+    keys = SGD | {"gnn__layer_type": "mine", "optim__max_epoch": 2, "train__batch_size": 16}
+    expected = list(train_runs(specs(data, 2, train__path="plain", **keys), "cpu"))
+    with any_card():
+        found = list(train_runs(specs(data, 2, **keys), "cuda"))
+    assert found[0].record.path == "stacked", found[0].record.error or found[0].record.path_reason
     same_curves(found, expected)
 
 

@@ -212,16 +212,14 @@ HOST = torch.zeros(3)
 class Waits(torch.nn.Module):
     """Breaks a capture with no operator that could give it away."""
 
-    capture_safe = True
-
     def __init__(self, layer_config, **kwargs):
         super().__init__()
         self.lin = torch.nn.Linear(layer_config.dim_in, layer_config.dim_out)
+        Path(f"{os.getpid()}.pid").touch()
 
     def forward(self, batch):
         if batch.x.is_cuda:
             torch.cuda.current_stream().synchronize()
-            Path(f"{os.getpid()}.pid").touch()
         batch.x = self.lin(batch.x)
         return batch
 
