@@ -22,12 +22,13 @@ from graphgym_ext.train.dropout import SeededDropout
 from graphgym_ext.train.foreign.interpreter import Interpreter
 from graphgym_ext.train.forward import Inputs, Output, forward
 from graphgym_ext.train.graph_store import GraphStore
-from graphgym_ext.train.loop import Feed
+from graphgym_ext.train.loop import Feed, seed_generators
 from graphgym_ext.train.padding import mask_batch_norms
 from graphgym_ext.train.spec import Run, Settings, UnsafeError
 
 _TOLERANCE = 2e-3  # Of each value's size. A twentieth as much of all gradients' size is noise.
 _ZERO_BECOMES = 0.05
+_FIRST_PASS = 2**31  # A stage that no epoch has.
 
 
 @dataclass(frozen=True)
@@ -200,6 +201,7 @@ class Readier:
 
     def ready(self, run: Run, found: Verdict, data: engine.DeviceData, batch_size: int) -> None:
         """The run's config must be live."""
+        seed_generators(run.seed, _FIRST_PASS)  # Whether or not a spare model has just drawn.
         if not (found.is_pure and (self.fast or found.drops)):
             return
         model = run.model.to(data.device)

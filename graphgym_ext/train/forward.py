@@ -1,6 +1,7 @@
 """One pass of a GraphGym model over a batch that it must not spoil."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ class Channel:
 
     losses: list[Tensor] = field(default_factory=list)
     logs: dict[str, Tensor] = field(default_factory=dict)
+    scope: ExitStack = field(default_factory=ExitStack)  # It closes as the model returns.
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def forward(
 ) -> Output:
     channel = Channel()
     with real_rows(masks):
-        pred, y = model(make_batch(attributes | {"channel": channel}))
+        with channel.scope:
+            pred, y = model(make_batch(attributes | {"channel": channel}))
         logs = {name: real_mean(value) for name, value in channel.logs.items()}
         if channel.losses:
             first, *others = (real_mean(loss) for loss in channel.losses)

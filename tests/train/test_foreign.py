@@ -16,6 +16,7 @@ from torch_geometric import nn as gnn
 from torch_geometric.graphgym import cfg, register
 
 from graphgym_ext.components.plain import adapt
+from graphgym_ext.ops import native
 from graphgym_ext.plugin import context
 from graphgym_ext.runner.runs import train_runs
 from graphgym_ext.train import tape
@@ -311,3 +312,55 @@ def test_runs_that_differ_in_python_values_do_not_share_a_stack(make, train, mon
     monkeypatch.setitem(register.layer_dict, "mine", mine)
     for result in train("nodes", 2, train__path="stacked", **SGD):
         assert "differ in more than their weights" in result.record.error
+
+
+def test_a_random_first_pass_depends_on_the_seed_alone(both):
+    def drawn_once(self, x, batch):
+        if self.basis is None:
+            self.basis = torch.randn(x.size(1))
+        return x.sin() * self.basis
+
+    assert both(layer(drawn_once, holding(basis=lambda: None)), "nodes").path == "captured"
+
+
+def test_an_interrupt_leaves_no_interpreter_behind(train, monkeypatch):
+    def interrupted(self, x, batch):
+        if native.CALLERS:
+            raise KeyboardInterrupt
+        return 0
+
+    monkeypatch.setitem(register.layer_dict, "mine", layer(interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        train("nodes", **SGD)
+    assert not native.CALLERS and not torch.overrides.has_torch_function([torch.ones(1)])
+
+
+class Classifier(torch.nn.Module):
+    """A graph classifier as PyG's examples write one."""
+
+    def __init__(self, in_channels, hidden_channels, out_channels):
+        super().__init__()
+        self.first = gnn.GCNConv(in_channels, hidden_channels, bias=False)
+        self.norm, self.graph_norm = gnn.BatchNorm(hidden_channels), gnn.GraphNorm(hidden_channels)
+        self.second = gnn.GINConv(gnn.MLP([hidden_channels] * 3), train_eps=True)
+        self.out = gnn.MLP([2 * hidden_channels, hidden_channels, out_channels], dropout=0.5)
+
+    def forward(self, x, edge_index, batch):
+        x = self.norm(self.first(x, edge_index)).relu()
+        x = self.graph_norm(self.second(x, edge_index), batch)
+        pooled = [gnn.global_mean_pool(x, batch), gnn.global_max_pool(x, batch)]
+        return self.out(torch.cat(pooled, 1)).log_softmax(1)
+
+
+@pytest.mark.parametrize(
+    ("model", "data"), [(Classifier, "loopless"), (gnn.GAT, "nodes"), (gnn.GraphSAGE, "loopless")]
+)
+def test_a_whole_model_stacks(model, data, both, monkeypatch, float64):
+    monkeypatch.setitem(register.network_dict, "net", adapt(model, "network_dict"))
+    keys = {"model__type": "net", "gnn__dropout": 0.3, "gnn__layer_type": "gcnconv"}
+    assert both(None, data, "stacked", 2, **keys).path == "stacked"
+
+
+def test_a_users_layer_is_captured_for_links(both, float64):
+    keys = {"dataset__task": "link_pred"}
+    assert both(partial(Layer, "GCNConv"), "nodes", **keys).path == "captured"

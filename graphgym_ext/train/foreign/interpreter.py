@@ -1,12 +1,13 @@
 """Stepping in between other people's modules and torch. Their Python runs as it is written."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import BatchNorm1d, Module
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
 
@@ -42,14 +43,18 @@ class Interpreter(TorchFunctionMode):
         self.calls: list[tuple[str, str]] | None = None
         self._lasting: dict[int, Constants] = {}
         self._literals: dict[Hashable, Any] = {}
-        self._active: list[bool] = []
+        self._active = [False]  # For each call under way, whether it is foreign.
         self._pass: tuple[Module, Translation | None] | None = None
         for module in model.modules():
-            ours = type(module).__module__.startswith("graphgym_ext.")
+            # A batch norm becomes ours where there is padding.
+            ours = type(module) is BatchNorm1d or type(module).__module__.startswith(
+                "graphgym_ext."
+            )
             if module is model or module in foreign or ours:
                 hook = self._enter_foreign if module in foreign else self._enter_ours
                 module.register_forward_pre_hook(hook, with_kwargs=True, prepend=True)
                 module.register_forward_hook(self._leave, always_call=True)
+        model.register_forward_pre_hook(self._start, prepend=True)
 
     def seed(self, model: Module, rates: list[float], seed: int) -> None:
         """Adds the streams to the model's buffers, where stacks and checkpoints find them."""
@@ -95,43 +100,39 @@ class Interpreter(TorchFunctionMode):
         in_place = options.get("inplace") and not isinstance(input, SparseFeatures)
         return input.copy_(out) if in_place else out
 
+    def _start(self, model: Module, args: Any) -> None:
+        if self._pass is None and args and isinstance(args[0], Data) and "channel" in args[0]:
+            args[0].channel.scope.enter_context(self._running(model, args[0]))
+
+    @contextmanager
+    def _running(self, model: Module, batch: Data) -> Iterator[None]:
+        translation = self._translation(model, batch) if self.translates else None
+        self._pass, self._active, self.seen_rates = (model, translation), [False], []
+        native.CALLERS.append(self._natively)
+        try:
+            with self:
+                yield
+        finally:
+            self._pass = None
+            native.CALLERS.pop()
+        if translation and not translation.constants.are_intact:
+            raise UnsafeError("it changes a tensor in place that it made from the graph")
+
     def _enter_foreign(self, module: Module, args: Any, kwargs: Any) -> None:
-        self._enter(module, args, True)
+        self._active.append(True)
 
     def _enter_ours(self, module: Module, args: Any, kwargs: Any) -> Any:
-        from_foreign = bool(self._active) and self._active[-1]
-        self._enter(module, args, False)
-        return _ordinary((args, kwargs)) if from_foreign else None
-
-    def _enter(self, module: Module, args: Any, active: bool) -> None:
-        if not self._active and args and isinstance(args[0], Data) and "channel" in args[0]:
-            self.seen_rates = []
-            self._pass = module, self._translation(module, args[0]) if self.translates else None
-            native.CALLERS.append(self._natively)
-            self.__enter__()
-        self._active.append(active)
+        self._active.append(False)
+        return _ordinary((args, kwargs)) if self._active[-2] else None
 
     def _leave(self, module: Module, args: Any, out: Any) -> Any:
-        was_active, self._active[-1] = self._active[-1], False
-        try:
-            if was_active and self._active[-2:-1] != [True]:
-                return _ordinary((out, args))[0] if out is not None else None
-            return None
-        finally:
-            self._active.pop()
-            if not self._active and self._pass:
-                self.__exit__(None, None, None)
-                native.CALLERS.pop()
-                (_, translation), self._pass = self._pass, None
-                if out is not None and translation and not translation.constants.are_intact:
-                    raise UnsafeError("it changes a tensor in place that it made from the graph")
+        leaves_foreign = self._active.pop() and not self._active[-1]
+        return _ordinary((out, args))[0] if leaves_foreign and out is not None else None
 
     def _natively(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if not self._active[-1]:
-            return function(*args, **kwargs)
         self._active.append(False)
         try:
-            args, kwargs = _ordinary((args, kwargs))
+            args, kwargs = _ordinary((args, kwargs)) if self._active[-2] else (args, kwargs)
             return function(*args, **kwargs)
         finally:
             self._active.pop()
