@@ -1,6 +1,7 @@
 """Imports point one way, and the light packages stay light."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,17 @@ def imports_of(package):
 
 def test_every_package_has_a_place():
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
+
+
+def test_any_module_can_be_imported_first():
+    """That is so if no imports at the top of modules form a cycle."""
+    needs = {}
+    for path in ROOT.rglob("*.py"):
+        module = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+        lines = [n for n in ast.parse(path.read_text()).body if isinstance(n, ast.ImportFrom)]
+        needs[module] = {n.module for n in lines}
+        needs[module] |= {f"{n.module}.{alias.name}" for n in lines for alias in n.names}
+    assert "graphgym_ext.data.splits" in graphlib.TopologicalSorter(needs).static_order()
 
 
 @pytest.mark.parametrize("package", ORDER)

@@ -11,7 +11,7 @@ from torch_geometric.utils import cumsum
 
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.names import natural
-from graphgym_ext.data.ogb import import_ogb
+from graphgym_ext.data.ogb_package import import_ogb
 from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError, require
 

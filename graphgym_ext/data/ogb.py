@@ -5,7 +5,6 @@ import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 import torch
@@ -16,20 +15,10 @@ from graphgym_ext.data.arrays import allow_graphs
 from graphgym_ext.data.convert import from_pyg, parts_from_indices, with_pairs
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.links import sample_non_edges
-from graphgym_ext.errors import InputError, require
+from graphgym_ext.data.ogb_package import import_ogb
+from graphgym_ext.errors import InputError
 
 _FAMILIES = {"ogbn": "Node", "ogbg": "Graph", "ogbl": "Link"}
-
-
-def import_ogb(module: str = "ogb", extra: str = "ogb") -> ModuleType:
-    """Imports a module of ogb, which would otherwise ask the network for its newest version."""
-    if "ogb" in sys.modules or "outdated" in sys.modules:
-        return require(module, extra)
-    sys.modules["outdated"] = None  # type: ignore[assignment]
-    try:
-        return require(module, extra)
-    finally:
-        del sys.modules["outdated"]
 
 
 def load_ogb(root: str, name: str, redo: bool = False) -> Corpus:

@@ -17,7 +17,7 @@ from graphgym_ext.components.readouts import DiffPoolReadout
 from graphgym_ext.config import dataset, plugins
 from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import live
-from graphgym_ext.data.ogb import import_ogb
+from graphgym_ext.data.ogb_package import import_ogb
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops import private
 from graphgym_ext.runner.cohorts import RunSpec, build_cohort

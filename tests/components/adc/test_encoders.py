@@ -6,7 +6,7 @@ from torch_geometric.graphgym.models import encoder as stock
 
 from graphgym_ext.components import encoders
 from graphgym_ext.config.template import resolve
-from graphgym_ext.data.ogb import import_ogb
+from graphgym_ext.data.ogb_package import import_ogb
 from graphgym_ext.errors import InputError
 
 RWSE = {"dataset.node_encoder": True, "dataset.node_encoder_name": "LinearNode+RWSE"}
