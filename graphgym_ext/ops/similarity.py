@@ -19,6 +19,7 @@ Similarity = Literal["lsc", "cosine"]
 _FAN = 16  # Candidates screened together by their best score.
 _ROWS = 128  # A tile's height is a multiple of this.
 _CHUNK = 4096  # Candidates scored at once on a CPU.
+_SPARE = 4  # Candidates that a screening keeps beyond those asked for.
 _SMALL = 512  # Graphs up to this size are ranked whole, many at once.
 _TILE = {"cpu": 2**22, "cuda": 2**28}  # Scores held at once.
 
@@ -68,7 +69,8 @@ def most_similar(
             chunks = graphs.split(max(1, tile // (8 * size * max(size, x.size(1)))))
             best = torch.cat([_rank_whole(factors.take(chunk), count) for chunk in chunks])
         else:
-            best = torch.stack([_rank_tiled(factors.take(g), count, tile) for g in graphs])
+            rank = _rank_screened if _can_screen(factors, count, size) else _rank_tiled
+            best = torch.stack([rank(factors.take(g), count, tile) for g in graphs])
         targets = graphs.gather(1, best.flatten(1))
         pairs.append(torch.stack([graphs.flatten().repeat_interleave(count), targets.flatten()]))
     return torch.cat(pairs, dim=1)
@@ -151,8 +153,34 @@ def _rank_whole(factors: _Factors, k: int) -> Tensor:
     return _best(scores, (place - place[:, None]) % len(place), k)
 
 
-def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
-    """Ranks one graph, a tile of nodes at a time, through a pyramid of maxima."""
+def _can_screen(factors: _Factors, k: int, size: int) -> bool:
+    are_unit = factors.left is factors.right and factors.squares is None
+    return are_unit and k + _SPARE < size and torch.get_float32_matmul_precision() == "highest"
+
+
+def _rank_screened(factors: _Factors, k: int, tile: int) -> Tensor:
+    """Ranks unit rows in single precision, and then a few more than the best k in double.
+
+    Where rounding might have hidden a better one, the node is ranked anew in double precision.
+    """
+    unit, single = factors.left, factors.left.float()
+    near = _rank_tiled(_Factors(single, single), k + _SPARE, tile)
+    step = max(1, tile // (near.size(1) * unit.size(1)))
+    blocks = zip(near.split(step), unit.split(step), strict=True)
+    scores = torch.cat([(unit[others] * own[:, None]).sum(2) for others, own in blocks])
+    place = torch.arange(len(unit), device=unit.device)[:, None]
+    chosen = _best(scores, ((near - place) % len(unit)).int(), k)
+    best, rounding = near.gather(1, chosen), (unit.size(1) + 2) * 2.0**-24
+    unsure = scores.gather(1, chosen).amin(1) <= scores.amin(1) + 2 * rounding
+    return (
+        best.where(~unsure[:, None], _rank_tiled(factors, k, tile, unsure))
+        if unsure.any()
+        else best
+    )
+
+
+def _rank_tiled(factors: _Factors, k: int, tile: int, wanted: Tensor | None = None) -> Tensor:
+    """Ranks one graph, or its ``wanted`` nodes, a tile at a time, through a pyramid of maxima."""
     left, right, squares = factors
     n, device = len(left), left.device
     depth = 1
@@ -171,10 +199,12 @@ def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
     step = max(1, tile // len(right) // _ROWS) * _ROWS
     # A CPU takes the first maxima while the scores are still in its cache.
     chunk = _CHUNK if device.type == "cpu" else len(right)
-    best = []
+    best, pyramid = torch.zeros(len(left), k, dtype=torch.long, device=device), list[Tensor]()
     for start in range(0, n, step):
+        if wanted is not None and not wanted[start : start + step].any():
+            continue
         block = left[start : start + step].T
-        if start == 0 or block.size(1) < step:
+        if not pyramid or block.size(1) < step:
             # Candidates run down the columns: maxima over the outer axis vectorise best.
             shapes = ((len(right) // _FAN**level, block.size(1)) for level in range(depth + 1))
             pyramid = [left.new_empty(shape, dtype=dtype) for shape in shapes]
@@ -189,8 +219,8 @@ def _rank_tiled(factors: _Factors, k: int, tile: int) -> Tensor:
             _maxima(scores, pyramid[1][first // _FAN : (first + chunk) // _FAN])
         for lower, upper in pairwise(pyramid[1:]):
             _maxima(lower, upper)
-        best.append(_descend(pyramid, start, k))
-    return torch.cat(best)[:n]
+        best[start : start + step] = _descend(pyramid, start, k)
+    return best[:n]
 
 
 def _maxima(scores: Tensor, out: Tensor) -> None:

@@ -54,6 +54,15 @@ def test_equals_brute_force(measure, kind, n, k):
     assert pairs(found) == brute_force(x, k, measure=measure)
 
 
+@pytest.mark.parametrize("spread", [0, 1e-4])
+def test_cosines_that_single_precision_cannot_tell_apart(spread):
+    x = features("real", 900, 9).double()
+    x[100:130] = x[100] + spread * x[:30]
+    assert pairs(most_similar(x, 5, similarity="cosine", tile=1)) == brute_force(
+        x, 5, measure="cosine"
+    )
+
+
 @pytest.mark.parametrize("gamma", [0, 0.3, 1, 0.007, 250])
 def test_gamma_is_exact_in_every_number_type(gamma):
     x = features("bits", 600, 20)
