@@ -11,6 +11,7 @@ __all__ = ["DispatchMode", "tree_leaves", "tree_map_only"]
 shell = Tensor._make_wrapper_subclass  # A tensor of a subclass, with a shape and no memory.
 is_vmapped = torch._C._functorch.is_batchedtensor
 outside_transforms = temporarily_clear_interpreter_stack
+COMPILED_CALL = "torch._dynamo.eval_frame", "compile_wrapper"  # Its module and function.
 INDEX_PUT = torch.ops.aten._index_put_impl_
 int8_product = torch._int_mm
 multiplies_bytes = torch.cpu._is_vnni_supported
@@ -27,6 +28,14 @@ def unwrapped(tensor: Tensor) -> Tensor:
     while is_vmapped(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
     return tensor
+
+
+def hooks(module: torch.nn.Module) -> list[object]:
+    return [
+        *module._forward_pre_hooks.values(),
+        *module._forward_hooks.values(),
+        *module._backward_hooks.values(),
+    ]
 
 
 def is_view(tensor: Tensor) -> bool:

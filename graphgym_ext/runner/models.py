@@ -12,6 +12,7 @@ from graphgym_ext.compat.mends import mend
 from graphgym_ext.components.plain import Wrapper
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.errors import InputError
+from graphgym_ext.ops import private
 from graphgym_ext.plugin.context import NO_EDGE_FEATURES
 from graphgym_ext.plugin.registry import WRAPPERS
 from graphgym_ext.train.dropout import seed_dropout
@@ -56,26 +57,21 @@ def is_known(component: Any) -> bool:
     return str(getattr(component, "__module__", "")).partition(".")[0] in _KNOWN_PACKAGES
 
 
-def foreign_parts(model: Module) -> list[Any]:
-    """Returns the model's classes and pooling functions that come from elsewhere."""
-    parts = (
-        part
-        for module in model.modules()
-        for part in (type(module), getattr(module, "pooling_fun", Module))
-    )
-    # Even PyG's own layers were not written for the fast paths.
-    wrapped = [module.wraps for module in model.modules() if isinstance(module, Wrapper)]
+def _foreign_code(module: Module) -> list[Any]:
+    """Even PyG's own layers, which a ``Wrapper`` may hold, were not written for the fast paths."""
+    parts = (type(module), getattr(module, "pooling_fun", Module), *private.hooks(module))
+    wrapped = [module.wraps] if isinstance(module, Wrapper) else []
     return wrapped + [part for part in parts if not is_known(part)]
 
 
+def foreign_parts(model: Module) -> list[Any]:
+    """Returns the model's classes, pooling functions and hooks that come from elsewhere."""
+    return [part for module in model.modules() for part in _foreign_code(module)]
+
+
 def foreign_modules(model: Module) -> set[Module]:
-    """Returns the modules whose own ``forward`` runs such code."""
-    return {
-        module
-        for module in model.modules()
-        if isinstance(module, Wrapper)
-        or not all(map(is_known, (type(module), getattr(module, "pooling_fun", Module))))
-    }
+    """Returns the modules whose own call runs such code."""
+    return set(filter(_foreign_code, model.modules()))
 
 
 def plain_only(model: Module) -> str | None:

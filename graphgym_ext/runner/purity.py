@@ -29,8 +29,8 @@ _PASSED_THROUGH = {*sys.stdlib_module_names, "numpy"}
 class State(Reach):
     """A hash of the Python state that a model can reach, apart from weights' and buffers' values.
 
-    With ``of_one_model``, a tensor counts by what it is and not by its values, so that the hash
-    tells of any tensor that a pass has replaced. Without, it compares different models.
+    With ``of_one_model``, a tensor also counts by its identity, so that the hash tells of any that
+    a pass has replaced. Without, it compares different models.
     """
 
     def __init__(self, model: Module, parts: Iterable[Any], of_one_model: bool) -> None:
@@ -51,10 +51,9 @@ class State(Reach):
             return self._attributes(value)
         if isinstance(value, Tensor) and id(value) in self._stacked:
             return [id(value)] * self._of_one_model
-        if isinstance(value, Tensor) and self._of_one_model:
-            return [id(value), private.edits(value)]
         if isinstance(value, Tensor):
             self.tensors.append(value)
+            return [*super()._parts(value), *[id(value), private.edits(value)] * self._of_one_model]
         if isinstance(value, Iterator):
             with suppress(TypeError):
                 return [repr(value.__reduce__())]
@@ -71,7 +70,7 @@ class State(Reach):
                 continue
             if name == "_modules":
                 parts += value.values()
-            elif name != "training" and (not ours or callable(value)):
+            elif name != "training" and (not ours or callable(value) or "hooks" in name):
                 parts += [name, *(value.values() if "hooks" in name else [value])]
         return parts
 
@@ -132,10 +131,7 @@ def _is_impure(callee: Any) -> bool:
 def _runs_apart(frame: FrameType) -> bool:
     """Both run the module's Python again, or not at all, where no interpreter is."""
     module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
-    return (module, name) in (
-        ("torch.utils.checkpoint", "checkpoint"),
-        ("torch._dynamo.eval_frame", "compile_wrapper"),
-    )
+    return (module, name) in (("torch.utils.checkpoint", "checkpoint"), private.COMPILED_CALL)
 
 
 def _is_called_by(frame: FrameType | None, state: State) -> bool:

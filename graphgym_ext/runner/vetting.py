@@ -134,7 +134,8 @@ def _judge(run: Run, data: engine.DeviceData, settings: Settings) -> Verdict:
             interpreter.sparse = False
             _compare(probe.passes(fast, True) | probe.passes(fast, False), expected)
         if isinstance(data, GraphStore):
-            _check_sizes(model, interpreter, data, run, settings.batch_size)
+            with no_side_effects(model, parts):
+                _check_sizes(model, interpreter, data, run, settings.batch_size)
         return replace(found, sparse=interpreter.sparse, loopless=interpreter.loopless)
     except (torch.OutOfMemoryError, MemoryError, InputError):
         raise
@@ -144,7 +145,7 @@ def _judge(run: Run, data: engine.DeviceData, settings: Settings) -> Verdict:
 
 def _reason(model: Module, error: Exception) -> str:
     why = str(error) if isinstance(error, UnsafeError) else f"it raises {error!r} there"
-    names = dict.fromkeys(getattr(p, "__name__", "a pooling") for p in models.foreign_parts(model))
+    names = dict.fromkeys(getattr(p, "__name__", "a function") for p in models.foreign_parts(model))
     return f"the model with {', '.join(names)} cannot be captured, since {why}"
 
 

@@ -54,6 +54,14 @@ def test_onednn_addmm():
     torch.testing.assert_close(private.onednn_addmm(bias, left, right), bias + left @ right)
 
 
+def test_hooks():
+    module = torch.nn.ReLU()
+    module.register_forward_pre_hook(min)
+    module.register_forward_hook(max)
+    module.register_full_backward_hook(sum)
+    assert private.hooks(module) == [min, max, sum]
+
+
 def test_is_view():
     x = torch.ones(2)
     assert private.is_view(x[:1]) and not private.is_view(x + 1)

@@ -140,6 +140,7 @@ class Counting(Reversed):
         return grad
 
 
+COMPILED = torch.compile(lambda x: x.sin(), backend="eager")
 COUNTS = {"calls": 0}
 
 
@@ -167,6 +168,12 @@ def with_steps(self):
     self.register_buffer("steps", torch.zeros(()))
 
 
+def with_a_counting_hook(layer_config, **_):
+    module, calls = register.layer_dict["linear"](layer_config), []
+    module.model.register_forward_hook(lambda m, x, out: calls.append(1) or out * (len(calls) > 15))
+    return module
+
+
 UNSAFE = {
     "warm-up": (layer(warm_up, holding(calls=int), capture_safe=True), "Mine.calls"),
     "in evaluation": (layer(in_evaluation, holding(calls=int)), "Mine.calls"),
@@ -180,6 +187,11 @@ UNSAFE = {
     "global": (layer(in_a_global), "state"),
     "config": (layer(in_the_config), "state"),
     "backward": (layer(lambda s, x, b: Counting.apply(x)), "state"),
+    "hidden edit": (
+        layer(lambda s, x, b: x * (s.n.data.add_(1) > 15), holding(n=lambda: torch.zeros(()))),
+        "state",
+    ),
+    "hook": (with_a_counting_hook, "state"),
     "weights": (layer(shrunk), "changes its weights"),
     "buffer": (layer(counted_in_a_buffer, with_steps), "reads values back"),
     "branch": (layer(lambda s, x, b: x if x.sum() > 0 else -x), "reads values back"),
@@ -194,6 +206,7 @@ UNSAFE = {
     ),
     "clock": (layer(lambda s, x, b: x * (time.time() < 0)), "calls time"),
     "dropout in evaluation": (layer(lambda s, x, b: F.dropout(x)), "evaluation"),
+    "compiled": (layer(lambda s, x, b: COMPILED(x)), "torch.compile"),
     "checkpoint": (
         layer(lambda s, x, b: checkpoint(F.dropout, x, 0.5, s.training, use_reentrant=False)),
         "checkpointing",
