@@ -10,7 +10,7 @@ demo: .venv/installed
 test: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy -n 2
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .venv/installed: pyproject.toml setup.py

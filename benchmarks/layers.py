@@ -16,8 +16,8 @@ from statistics import median
 from peers import plain
 
 # isort: split
-from convolutions import CONVOLUTIONS, Layer
 from torch_geometric.graphgym import register
+from users.convolutions import CONVOLUTIONS, Layer
 from workloads import GRAPH, NODE, SHARED
 
 from graphgym_ext.config.template import resolve

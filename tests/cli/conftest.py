@@ -83,7 +83,11 @@ class Command:
 
     def until(self, condition, seconds=240):
         deadline = time.monotonic() + seconds
-        while not condition():
+        while True:
+            ended = not (self.process.is_alive() or self.group())
+            if condition():
+                return
+            assert not ended, self.logs[1].seek(0) or self.logs[1].read()
             assert time.monotonic() < deadline, "timed out"
             time.sleep(0.02)
 
