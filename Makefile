@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode
 
 .PHONY: demo test
 
@@ -15,9 +16,10 @@ test: .venv/dev-installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q uv
+	$(INSTALL) -e .
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(BIN)/pip install -q -e ".[dev]"
+	$(INSTALL) -e ".[dev]"
 	touch $@
