@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode
 
 .PHONY: demo test
 
@@ -16,10 +15,9 @@ test: .venv/dev-installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q uv
-	$(INSTALL) -e .
+	$(BIN)/pip install -q -e .
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(INSTALL) -e ".[dev]"
+	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
