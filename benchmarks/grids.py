@@ -24,14 +24,14 @@ from typing import Any
 import yaml
 from workloads import SHARED, WORKLOADS, Workload
 
-PEERS = Path(__file__).parent / "peers"
+PEERS = Path(__file__).resolve().parent / "peers"
 CORES = len(os.sched_getaffinity(0))
 
 
-def run(*words: object, threads: int = 1) -> str:
+def run(*words: object, threads: int = 1, folder: Path | None = None) -> str:
     environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
     command = [sys.executable, *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder)
     if done.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-4000:]}")
     return done.stdout
@@ -72,11 +72,12 @@ class Bench:
         """Fills the dataset and rewiring caches, which every contender then reads."""
         run("-m", "graphgym_ext", "train", "--cfg", self.config, "optim.max_epoch", 1)
 
-    def ours(self) -> dict[str, Any]:
+    def ours(self, checkout: Path | None = None) -> dict[str, Any]:
         out = Path(tempfile.mkdtemp(dir=self.folder))
         grid = ("grid", "--config", self.config, "--grid", self.grid, "--no-report")
         started = time.perf_counter()
-        run("-m", "graphgym_ext", *grid, "--repeat", self.workload.repeat, "out_dir", out)
+        words = (*grid, "--repeat", self.workload.repeat, "out_dir", out)
+        run("-m", "graphgym_ext", *words, folder=checkout)
         seconds = time.perf_counter() - started
         rows = list(csv.DictReader(next(out.glob("*/agg/runs.csv")).open()))
         sampled = [row for row in rows if row["seed"] == "0" and self._in_sample(row)]
@@ -106,7 +107,7 @@ class Bench:
         options = ("--device", self.device, "--threads", threads, *flags)
 
         def one(_: int) -> list[dict[str, Any]]:
-            out = run(PEERS / "plain.py", *files, *options, threads=threads)
+            out = run("-m", "peers.plain", *files, *options, threads=threads, folder=PEERS.parent)
             return json.loads(out.splitlines()[-1])
 
         started = time.perf_counter()
@@ -138,33 +139,35 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, Any]:
         bench = Bench(WORKLOADS[name], Path(folder), args)
         bench.warm_up()
         peers = {"a": bench.stock, "b": bench.plain, "c": lambda n: bench.plain(n, "--compile")}
-        contenders = {"ours": bench.ours} | {
+        contenders = {"ours": bench.ours, "before": lambda: bench.ours(args.before)} | {
             key: lambda peer=peer: min(map(peer, args.jobs), key=lambda found: found["seconds"])
             for key, peer in peers.items()
         }
         row: dict[str, Any] = {"workload": name, "runs": len(bench.designs) * bench.workload.repeat}
-        for key in ("ours", *args.peers):
-            trials = sorted(
-                (contenders[key]() for _ in range(args.trials)), key=lambda t: t["seconds"]
-            )
-            row[key] = trials[len(trials) // 2] | {"trials": [trial["seconds"] for trial in trials]}
-        return row
+        keys = ["ours", *args.peers, *["before"] * bool(args.before)]
+        trials = [{key: contenders[key]() for key in keys} for _ in range(args.trials)]
+        return row | {key: [trial[key] for trial in trials] for key in keys}
+
+
+def spread(values: list[float], unit: str = "", digits: int = 1) -> str:
+    """Returns the median and, if there are several values, their range."""
+    low, middle, high = (f"{pick(values):.{digits}f}" for pick in (min, median, max))
+    return f"{middle}{unit}" + f" ({low} to {high})" * (len(values) > 1)
 
 
 def table_row(row: dict[str, Any]) -> str:
-    ours = row["ours"]["seconds"]
-    cells = [row["workload"], f"{row['runs']} x {WORKLOADS[row['workload']].epochs}"]
-    cells.append(f"{ours:.1f} s ({row['ours']['test']:.1%})")
-    for peer in (row.get(key) for key in "abc"):
-        cell = (
-            peer
-            and f"{peer['seconds']:.0f} s, **{peer['seconds'] / ours:.1f}x** ({peer['test']:.1%})"
-        )
-        cells.append(cell or "not measured")
-    if compiled := row.get("c"):
-        rest = (compiled["seconds"] - compiled["warm_up"]) / ours
-        cells.append(f"{compiled['warm_up']:.0f} s; {rest:.1f}x without")
-    return f"| {' | '.join(cells)} |"
+    """A ratio is between timings of the same turn."""
+    ours = [trial["seconds"] for trial in row["ours"]]
+    size = f"{row['runs']} x {WORKLOADS[row['workload']].epochs}"
+    cells, keys = [row["workload"], size, spread(ours, " s")], ("a", "b", "c", "before")
+    for key in keys:
+        ratios = [peer["seconds"] / own for peer, own in zip(row.get(key, []), ours, strict=False)]
+        cells.append(spread(ratios, "x") if ratios else "")
+    if "before" in row:
+        turns = zip(row["before"], row["ours"], strict=True)
+        cells[-1] += "; an epoch " + spread([b["epoch_ms"] / o["epoch_ms"] for b, o in turns], "x")
+    scores = (f"{100 * row[key][0]['test']:.0f}" for key in ("ours", *keys) if key in row)
+    return f"| {' | '.join(cells)} | {', '.join(scores)} |"
 
 
 def main() -> None:
@@ -177,15 +180,14 @@ def main() -> None:
     add("--only", nargs="+", choices=WORKLOADS, metavar="WORKLOAD")
     add("--peers", nargs="*", choices=["a", "b", "c"], default=["a", "b", "c"])
     add("--jobs", nargs="+", type=int, help="numbers of processes to try for each peer")
-    add("--trials", type=int, default=1, help="timings of each cell; the median is shown")
+    add("--trials", type=int, default=1, help="timings of each cell, taken in turns")
+    add("--before", type=Path, help="a checkout of an earlier commit, to time as well")
     add("--json", type=Path, help="also write the results to this file")
     args = parser.parse_args()
     args.only = args.only or [n for n in WORKLOADS if args.device == "cuda" or n != "cora-1000"]
     args.jobs = args.jobs or ([CORES] if args.device == "cpu" else [4, 8, 16])
-    print(
-        "| workload | runs x epochs | ours | (a) stock | (b) plain | (c) compiled | compile time |"
-    )
-    print("|---" * 7 + "|")
+    print("| workload | runs x epochs | ours | (a) | (b) | (c) | before | test scores |")
+    print("|---" * 8 + "|")
     rows = []
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache

@@ -27,6 +27,15 @@ MOLECULES = {
     "train.batch_size": 128,
 }
 DCC = {"gnn.layer_type": "dccconv", "gnn.layers_pre_mp": 1, "gnn.layers_mp": 2, "gnn.dim_inner": 32}
+ADC = {
+    "gnn.stage_type": "adc",
+    "gnn.layers_pre_mp": 1,
+    "gnn.layers_mp": 3,
+    "gnn.dropout": 0.2,
+    "optim.base_lr": 0.002,
+}
+GCN = {"model.type": "gcn", "gnn.batchnorm": False, "gnn.layers_mp": 2, "gnn.dropout": 0.5}
+FEW_LABELS = GCN | {"dataset.split_mode": "ledf"}
 POOLER = {"model.graph_pooling": "sinkhorn", "gnn.head": "sinkhorn"}
 
 NODE_LAYERS = {"gnn.layer_type": ["gcnconv", "sageconv"]}
@@ -59,11 +68,15 @@ WORKLOADS = {
     "cora-ledf": Workload("Cora", NODE | {"gnn.head": "ledf", "dtps.k": 2}, 200, RATES, sample=1),
     "squirrel": Workload("Squirrel", NODE, 50, NODE_LAYERS),
     "cs": Workload("CS", NODE, 20, NODE_LAYERS),
+    "pubmed-gcn": Workload("PubMed", FEW_LABELS, 200, RATES, repeat=2, sample=1),
+    "cs-gcn": Workload("CS", FEW_LABELS, 200, RATES, repeat=2, sample=1),
     "cora-1000": Workload("Cora", NODE, 200, SEARCH),
     "mutag": Workload("TU_MUTAG", GRAPH, 100, GRAPH_LAYERS),
     "proteins": Workload("TU_PROTEINS", GRAPH, 30, GRAPH_LAYERS),
     "proteins-dcc": Workload("TU_PROTEINS", GRAPH | DCC | POOLER, 15, RATES, sample=1),
+    "proteins-adc": Workload("TU_PROTEINS", GRAPH | ADC, 10, RATES, repeat=5, sample=1),
+    "nci1-adc": Workload("TU_NCI1", GRAPH | ADC, 4, RATES, repeat=5, sample=1),
     "nci1": Workload("TU_NCI1", GRAPH, 10, GRAPH_LAYERS),
-    "dd": Workload("TU_DD", GRAPH, 6, GRAPH_LAYERS),
-    "molhiv": Workload("ogbg-molhiv", GRAPH | MOLECULES, 3, GRAPH_LAYERS),
+    "dd": Workload("TU_DD", GRAPH, 6, GRAPH_LAYERS, repeat=5),
+    "molhiv": Workload("ogbg-molhiv", GRAPH | MOLECULES, 3, GRAPH_LAYERS, repeat=5),
 }

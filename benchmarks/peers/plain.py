@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from graphgym_ext.cli.startup import load_graphgym
@@ -19,6 +20,7 @@ load_graphgym()  # For the data and splits. It leaves out Lightning, which this 
 
 import torch
 import torch.nn.functional as F
+from peers.dense_dcc import DenseDCC
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from torch_geometric import nn as gnn
@@ -32,6 +34,7 @@ from graphgym_ext.config.template import resolve
 from graphgym_ext.config.tree import Config
 from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.nn import LEDF, DCCConv, SinkhornPooling
+from graphgym_ext.nn.squeeze_excitation import SqueezeExcitation
 from graphgym_ext.runner.loader import load_data
 
 
@@ -81,6 +84,52 @@ class Network(nn.Module):
         return self.last(x) if self.ledf is None else self.ledf(self.last(x), *hops)
 
 
+class GCNNetwork(nn.Module):
+    """Two convolutions from features to logits."""
+
+    graphs, as_written, ledf = False, False, None
+
+    def __init__(self, config: Config, corpus: Corpus, _: None) -> None:
+        super().__init__()
+        widths = corpus.dim_in, config["gnn"]["dim_inner"], corpus.dim_out
+        self.convs = nn.ModuleList(gnn.GCNConv(*pair, normalize=False) for pair in pairwise(widths))
+        self.dropout = nn.Dropout(config["gnn"]["dropout"])
+
+    def forward(self, x: Tensor, edges: tuple, *_: Any) -> Tensor:
+        return self.convs[1](self.dropout(self.convs[0](x, *edges).relu()), *edges)
+
+
+class ADCNetwork(nn.Module):
+    """ADC-GNN, with every graph of a batch padded to the largest inside DCC."""
+
+    graphs = True
+
+    def __init__(self, config: Config, corpus: Corpus, _: None) -> None:
+        super().__init__()
+        keys = config["gnn"]
+        width, depths, self.dropout = (
+            keys["dim_inner"],
+            range(keys["layers_mp"] + 1),
+            keys["dropout"],
+        )
+        self.first = nn.Sequential(nn.Linear(corpus.dim_in, width, False), nn.BatchNorm1d(width))
+        convs = (
+            convolution("dccconv" if d % 2 else "ginconv", width, width, False) for d in depths
+        )
+        self.convs = nn.ModuleList(DenseDCC(c) if isinstance(c, DCCConv) else c for c in convs)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in depths)
+        self.excitations = nn.ModuleList(SqueezeExcitation(width) for _ in depths[1::2])
+        self.last = nn.Linear(width, corpus.dim_out)
+
+    def forward(self, x: Tensor, edges: tuple, batch: Tensor, size: int) -> Tensor:
+        x = F.dropout(self.first(x), self.dropout, self.training).relu()
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            out = conv(x, *edges, batch, size) if depth % 2 else conv(x, *edges)
+            out = F.dropout(norm(out), self.dropout, self.training).relu()
+            x = x + (self.excitations[depth // 2](out, batch, size) if depth % 2 else out)
+        return self.last(gnn.global_add_pool(x, batch, size))
+
+
 def as_graphs(corpus: Corpus, ids: Iterable[int], device: str) -> list[Data]:
     data, nodes, edges = (
         corpus.data,
@@ -125,7 +174,9 @@ def train(
     corpus, split = load_data(config)
     split = replace(split, test=split.test[:0]) if report else split
     torch.manual_seed(config["seed"])
-    model = network = Network(config, corpus, layer).to(device)
+    kind = ADCNetwork if config["gnn"]["stage_type"] == "adc" else Network
+    kind = GCNNetwork if config["model"]["type"] == "gcn" else kind
+    model = network = kind(config, corpus, layer).to(device)
     if compiled:
         torch.compiler.reset()
         static_gpu = device != "cpu" and not network.graphs

@@ -1,5 +1,7 @@
 """Every private name of torch that this package uses. ``tests/ops/test_private.py`` pins each."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
@@ -12,6 +14,7 @@ shell = Tensor._make_wrapper_subclass  # A tensor of a subclass, with a shape an
 is_vmapped = torch._C._functorch.is_batchedtensor
 outside_transforms = temporarily_clear_interpreter_stack
 COMPILED_CALL = "torch._dynamo.eval_frame", "compile_wrapper"  # Its module and function.
+UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 INDEX_PUT = torch.ops.aten._index_put_impl_
 int8_product = torch._int_mm
 multiplies_bytes = torch.cpu._is_vnni_supported
@@ -47,6 +50,6 @@ def edits(tensor: Tensor) -> int:
     return tensor._version
 
 
-def operator_parts(operator: torch._ops.OpOverload) -> tuple[object, torch.FunctionSchema]:
+def operator_parts(operator: torch._ops.OpOverload) -> tuple[Any, torch.FunctionSchema]:
     """Returns an operator's bare kernel and its schema."""
     return operator._op, operator._schema

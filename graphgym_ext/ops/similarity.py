@@ -3,6 +3,7 @@
 Shapes: features are ``[N, F]``; a tile ranks ``R`` nodes against all ``N`` nodes of their graph.
 """
 
+import math
 from fractions import Fraction
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from graphgym_ext.ops import private
+from graphgym_ext.ops.nearest import nearest
 
 Similarity = Literal["lsc", "cosine"]
 
@@ -164,10 +166,13 @@ def _rank_screened(factors: _Factors, k: int, tile: int) -> Tensor:
     Where rounding might have hidden a better one, the node is ranked anew in double precision.
     """
     unit, single = factors.left, factors.left.float()
-    near = _rank_tiled(_Factors(single, single), k + _SPARE, tile)
-    step = max(1, tile // (near.size(1) * unit.size(1)))
+    if single.is_cpu:
+        near = nearest(single, k + _SPARE, math.isqrt(tile) // 2)
+    else:
+        near = _rank_tiled(_Factors(single, single), k + _SPARE, tile)
+    step = max(1, tile // 16 // (near.size(1) * unit.size(1)))
     blocks = zip(near.split(step), unit.split(step), strict=True)
-    scores = torch.cat([(unit[others] * own[:, None]).sum(2) for others, own in blocks])
+    scores = torch.cat([unit[others].mul_(own[:, None]).sum(2) for others, own in blocks])
     place = torch.arange(len(unit), device=unit.device)[:, None]
     chosen = _best(scores, ((near - place) % len(unit)).int(), k)
     best, rounding = near.gather(1, chosen), (unit.size(1) + 2) * 2.0**-24

@@ -1,16 +1,17 @@
 """Capturing a step, as a CUDA graph or a tape, and checking it before it is trusted."""
 
 import gc
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from graphgym_ext.train.guard import Guard
 from graphgym_ext.train.spec import BrokenCaptureError, UnsafeError
-from graphgym_ext.train.tape import Guard, record
+from graphgym_ext.train.tape import Step, Tapes
+from graphgym_ext.train.tape.constants import Constants
 
-Step = Callable[[], Tensor]
 Values = dict[str, Tensor]
 
 # How far replays may be from plain steps, as a share of how far those moved. A tape repeats the
@@ -30,19 +31,27 @@ class Captures:
     def __init__(self, state: dict[str, Tensor], rate: Tensor) -> None:
         self.state, self.rate = state | {"rate": rate}, rate
         self.replays: dict[Hashable, Step] = {}
+        self.tapes, self.constants = Tapes(), dict[Hashable, Constants]()
         # Steps never overlap, and none keeps a result, so their graphs can share memory.
         self.pool = torch.cuda.graph_pool_handle() if rate.is_cuda else None
 
     def run(self, key: Hashable, step: Step) -> None:
-        if key not in self.replays:
-            self.replays[key] = self._capture_and_check(step)
+        if not self.has(key):
+            self.replays[key] = self._capture_and_check(key, step)
         self.replays[key]()
 
-    def _capture_and_check(self, step: Step) -> Step:
+    def has(self, key: Hashable) -> bool:
+        return key in self.replays and (key not in self.constants or self.constants[key].hold)
+
+    def _capture_and_check(self, key: Hashable, step: Step) -> Step:
         before = self._snapshot()
         # The plain steps go first: they also fill the caches, which must lie outside the capture.
         expected = self._trial(step, before)
-        fast, *exact = [self._cuda_graph(step)] if self.rate.is_cuda else record(step)
+        if self.rate.is_cuda:
+            fast = self._cuda_graph(step)
+        else:
+            self.tapes.expect_changes(self.state.values())
+            fast, exactly, self.constants[key] = self.tapes.record(step)
         self._restore(before)
 
         def fault(replay: Step, tolerance: float, again: Values = expected) -> str | None:
@@ -51,8 +60,8 @@ class Captures:
         name = fault(fast, _OTHER_SUMS if self.rate.is_cuda else _SAME_SUMS)
         if name and self.rate.is_cuda:  # Once more, allowing for how far plain steps differ.
             name = fault(fast, _OTHER_SUMS, self._trial(step, before))
-        elif name and exact and not (name := fault(exact[0], _SAME_SUMS)):
-            return exact[0] if fault(fast, _OTHER_SUMS) else fast
+        elif name and not (name := fault(exact := exactly(), _SAME_SUMS)):
+            return exact if fault(fast, _OTHER_SUMS) else fast
         if name:
             raise UnsafeError(f"a replay differs from the plain step, in {name}")
         return fast

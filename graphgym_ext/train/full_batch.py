@@ -84,7 +84,7 @@ class FullBatchFeed:
         self.training = graph.inputs(splits, "train", by_split)
         self.evaluation = graph.inputs(splits, "val", by_split)
         self.evaluation.shared["cache"] = self.training.shared["cache"]
-        self.rows = {}
+        self.rows, self.changing = {}, list[Tensor]()
         for part in ("train", "val", "test"):
             index, real = pad_rows([getattr(split, part) for split in splits])
             if index.numel():
@@ -119,7 +119,7 @@ class InductiveFeed:
     steps = 1
 
     def __init__(self, graph: WholeGraph, splits: list[Split], by_split: bool) -> None:
-        self.own: list[Tensor] = []
+        self.own, self.changing = list[Tensor](), list[Tensor]()
         self.feeds = {}
         for part in PARTS:
             if len(getattr(splits[0], part)):

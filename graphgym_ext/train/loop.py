@@ -33,6 +33,7 @@ class Feed(Protocol):
 
     steps: int
     own: list[Tensor]  # All that its training steps read beside the corpus. Empty if unknown.
+    changing: list[Tensor]  # What ``plan`` writes.
 
     def plan(self, epoch: int) -> Sequence[Hashable]:
         """Starts an epoch, and returns each step's shape. Steps of one shape share a capture."""
@@ -62,12 +63,14 @@ class Cohort:
         self.objective, self.settings = objective, settings
         self.device = learner.rate.device
         self.tracker = Tracker(runs, settings, self.device)
-        self.captures = captures
-        if captures:
-            captures.state |= self.tracker.state
         # A captured step reads its place from these; a Python number would be frozen.
         self.epoch = torch.zeros(1, dtype=torch.long, device=self.device)
         self.step = torch.zeros_like(self.epoch)
+        self.captures = captures
+        if captures:
+            captures.state |= self.tracker.state
+            captures.tapes.expect_changes([self.epoch, *feed.changing])
+            captures.tapes.expect_changes([self.step] * (feed.steps > 1))
         self.seen: dict[str, Tensor] = {}
         self.done, self.clock, self.earlier_seconds = 0, Clock(self.device), 0.0
         self.going = [True] * len(runs)  # As the host last saw it.
@@ -101,10 +104,13 @@ class Cohort:
         assert ended.captures is not None
         ended.learner.refill(self.learner)
         for ours, theirs in zip(self.feed.own, ended.feed.own, strict=True):
-            ours.set_(theirs.copy_(ours))  # type: ignore[call-overload]
+            if ours.is_cuda or not torch.equal(ours, theirs):  # A tape may have built on it.
+                theirs.copy_(ours)
+            ours.set_(theirs)  # type: ignore[call-overload]
         self.learner, self.step, self.seen = ended.learner, ended.step, ended.seen
         self.captures = ended.captures
         self.captures.state |= self.tracker.state
+        self.captures.tapes.expect_changes([self.epoch])
         for evaluate in (False, True):
             self.captures.replays.pop(evaluate, None)
 
@@ -188,7 +194,7 @@ class Cohort:
         return found._replace(pred=self.objective.in_units(found.pred))
 
     def _run(self, key: Hashable, step: Step) -> None:
-        if self.captures is None or key not in self.captures.replays:
+        if self.captures is None or not self.captures.has(key):
             self.settings.enter()
         if self.captures is None:
             step()

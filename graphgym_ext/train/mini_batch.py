@@ -17,7 +17,7 @@ from graphgym_ext.train.spec import Run, Settings
 
 # On a GPU, then on a CPU: the cost of capturing all shapes against that of padding, and the
 # nodes that a cohort evaluates at once.
-_CAPTURE_COST = (12, 30)
+_CAPTURE_COST = (12, 12)
 _EVALUATION_NODES = (65536, 4096)
 
 
@@ -54,7 +54,7 @@ class MiniBatchFeed:
         self.order = torch.empty(
             len(runs), self.steps, self.slots, dtype=torch.long, device=store.device
         )
-        self.own = [self.order]
+        self.own = self.changing = [self.order]
         parts = {
             part: pad_rows([getattr(run.split, part) for run in runs], store.empty)
             for part in ("val", "test")

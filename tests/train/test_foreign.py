@@ -19,7 +19,7 @@ from graphgym_ext.components.plain import adapt
 from graphgym_ext.ops import native
 from graphgym_ext.plugin import context
 from graphgym_ext.runner.runs import train_runs
-from graphgym_ext.train import tape
+from graphgym_ext.train.tape.recorder import Recorder
 
 # Under SGD a step is its gradient, so equal curves show equal outputs and gradients.
 SGD = {"optim__optimizer": "sgd", "optim__max_epoch": 3, "gnn__layer_type": "mine"}
@@ -56,7 +56,7 @@ def test_pygs_convolutions_stack_and_train_as_they_do_plainly(name, data, both, 
 
 @pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GINConv", "GATConv, 4 heads", "TAGConv"])
 def test_no_message_is_held_for_each_edge_and_the_graph_is_prepared_once(name, both, monkeypatch):
-    seen, call = [], tape._Recorder.__torch_dispatch__
+    seen, call = [], Recorder.__torch_dispatch__
 
     def watched(self, func, types, args=(), kwargs=None):
         out = call(self, func, types, args, kwargs)
@@ -64,7 +64,7 @@ def test_no_message_is_held_for_each_edge_and_the_graph_is_prepared_once(name, b
             seen.append((func.__name__, out.shape))
         return out
 
-    monkeypatch.setattr(tape._Recorder, "__torch_dispatch__", watched)
+    monkeypatch.setattr(Recorder, "__torch_dispatch__", watched)
     record = both(partial(Layer, name), "nodes", compare=False, gnn__dim_inner=16)
     assert record.path == "captured" and seen
     assert [(op, s) for op, s in seen if len(s) > 1 and s[0] > 190 and s[1:].numel() > 4] == []

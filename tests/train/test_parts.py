@@ -8,13 +8,11 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data, InMemoryDataset
 
 from graphgym_ext.data.convert import from_pyg
-from graphgym_ext.train import cpu
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.dropout import SeededDropout
 from graphgym_ext.train.graph_store import GraphStore
 from graphgym_ext.train.optimizer import StackedOptimizer
 from graphgym_ext.train.spec import UnsafeError
-from graphgym_ext.train.tape import record
 
 TORCH = {"adam": torch.optim.Adam, "adamW": torch.optim.AdamW, "sgd": torch.optim.SGD}
 
@@ -90,39 +88,6 @@ def test_assembled_batches_equal_pygs(sizes, data):
         real = {len(mask): int(mask.sum()) for mask in masks}
         assert len(real) == len(masks)
         assert (real[4], real[len(padded["x"])]) == (len(row), nodes)
-
-
-@pytest.mark.parametrize("rows", [5, 1301])
-def test_a_tape_repeats_outputs_gradients_and_side_effects(rows, monkeypatch):
-    monkeypatch.setattr(cpu, "_ONEDNN_IS_FASTER", torch.backends.mkldnn.is_available())
-    torch.manual_seed(0)
-    x = torch.randn(rows, 63)
-    model = torch.nn.Sequential(torch.nn.Linear(63, 61), torch.nn.Tanh(), torch.nn.Linear(61, 65))
-    calls = torch.zeros(1)
-
-    def step():
-        calls.add_(1)
-        out = model(x)
-        grads = torch.autograd.grad(out.square().mean(), list(model.parameters()))
-        return torch.cat([tensor.flatten() for tensor in (out.detach(), *grads)])
-
-    *faster, exact = record(step)
-    tuned = faster[0] if faster else exact
-    assert bool(faster) == (rows > 5 and torch.backends.mkldnn.is_available())
-    x.normal_()
-    expected = step()
-    assert torch.equal(exact(), expected)
-    torch.testing.assert_close(tuned(), expected)
-    assert calls == 4
-
-
-@pytest.mark.parametrize(("low", "high"), [(0, 7), (0, 2**16), (0, 2**16 + 900), (-3, 50)])
-def test_a_tape_sorts_as_torch_does(low, high):
-    torch.manual_seed(0)
-    keys = torch.randint(7, (5003,))
-    _, tuned = record(lambda: torch.stack(keys.sort(stable=True)))
-    keys.random_(low, high)
-    assert torch.equal(tuned(), torch.stack(keys.sort(stable=True)))
 
 
 def test_a_step_that_freezes_the_rate_is_refused():

@@ -15,9 +15,10 @@ from graphgym_ext import study
 from graphgym_ext.ops import fused
 from graphgym_ext.runner.cohorts import build_cohort
 from graphgym_ext.runner.runs import train_runs
-from graphgym_ext.train import loop, resume, tape
+from graphgym_ext.train import loop, resume
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.spec import UnsafeError
+from graphgym_ext.train.tape import kernels
 
 SMALL = {"gnn__layer_type": "gcnconv", "gnn__batchnorm": False, "gnn__l2norm": False}
 CSBM = {"dataset.name": "CSBM", "csbm.nodes": 40, "optim.max_epoch": 2, "tensorboard_agg": False}
@@ -153,8 +154,8 @@ def test_a_replay_that_is_nan_is_refused(captures):
 
 
 def test_on_a_cpu_the_faster_kernels_are_checked_too(monkeypatch):
-    wrong = {torch.ops.aten.mul.Tensor: lambda x, y: x * y * 5}
-    monkeypatch.setattr(tape, "faster_kernel", lambda func, args, kwargs: wrong.get(func))
+    wrong = {"mul": kernels.Kernel(lambda x, y: x * y * 5)}
+    monkeypatch.setattr(kernels, "_faster_kernel", lambda call, constants: wrong.get(call.name))
     value = torch.ones(3)
     Captures({"value": value}, torch.ones(1)).run("key", lambda: value.add_(value * value).sum())
     assert value.tolist() == [2, 2, 2]
