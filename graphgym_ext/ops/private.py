@@ -14,7 +14,6 @@ shell = Tensor._make_wrapper_subclass  # A tensor of a subclass, with a shape an
 is_vmapped = torch._C._functorch.is_batchedtensor
 outside_transforms = temporarily_clear_interpreter_stack
 COMPILED_CALL = "torch._dynamo.eval_frame", "compile_wrapper"  # Its module and function.
-UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 INDEX_PUT = torch.ops.aten._index_put_impl_
 int8_product = torch._int_mm
 multiplies_bytes = torch.cpu._is_vnni_supported

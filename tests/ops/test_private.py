@@ -109,8 +109,3 @@ def test_outside_transforms_random_numbers_are_allowed_under_vmap():
 def test_index_put_and_tree_leaves():
     x = private.INDEX_PUT(torch.zeros(2), [torch.tensor([1])], torch.ones(1))
     assert private.tree_leaves({"a": [x.tolist(), (2,)]}) == [0, 1, 2]
-
-
-def test_unsafe_view():
-    x = torch.ones(4)
-    assert private.UNSAFE_VIEW(x, (2, 2)).data_ptr() == x.data_ptr()

@@ -327,7 +327,7 @@ def test_runs_that_differ_in_python_values_do_not_share_a_stack(make, train, mon
         assert "differ in more than their weights" in result.record.error
 
 
-def test_a_random_first_pass_depends_on_the_seed_alone(both):
+def test_a_random_first_pass_depends_on_the_seed_alone(both, float64):
     def drawn_once(self, x, batch):
         if self.basis is None:
             self.basis = torch.randn(x.size(1))

@@ -88,6 +88,7 @@ MOVES = [
     lambda a, b: (a @ b).tanh(),
     lambda a, b: a.relu_(),
     lambda a, b: a.T,
+    lambda a, b: torch.cat([part.sigmoid_() for part in a.unsafe_chunk(2, 1)], 1),
     lambda a, b: a.clone().mul_(b.double()),
     lambda a, b: a.softmax(0).view(-1).flip(0).view(4, 4).T,
     lambda a, b: torch.zeros_like(a),
@@ -228,6 +229,19 @@ def test_with_few_labels_no_call_takes_all_nodes(calls):
     assert_replayed(few_labels(network, [weight], 5), [weight])
     sizes = [np.prod(view.shape) for call in calls for view in call.results if view]
     assert max(sizes) < NODES * WIDTH / 4
+
+
+@pytest.mark.parametrize("head", ["node", "ledf"])
+def test_runs_on_other_labels_train_as_they_do_plainly(head, train, curves, float64, monkeypatch):
+    """Each run takes over the steps of the one before, which were cut to that run's labels."""
+    monkeypatch.setattr(pruning, "LEAST_ROWS", 10)
+    pruned, run = [], tape.run_pruned
+    monkeypatch.setattr(tape, "run_pruned", lambda *given: pruned.append(1) or run(*given))
+    keys = {"model__type": "gcn", "gnn__batchnorm": False, "gnn__head": head, "gnn__dropout": 0.3}
+    keys |= {"backbone__input_dropout": 0.3, "dataset__split": [0.1, 0.1, 0.1]}
+    fast, plain = (train("nodes", 3, train__path=path, **keys) for path in ("captured", "plain"))
+    assert len(pruned) == 6
+    torch.testing.assert_close(list(map(curves, fast)), list(map(curves, plain)))
 
 
 @pytest.mark.parametrize("fusion", ["deep", "attention", "max", "mean"])

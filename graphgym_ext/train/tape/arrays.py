@@ -19,7 +19,7 @@ _LOGIC |= {"eq": np.equal, "ne": np.not_equal}  # type: ignore[dict-item]
 
 
 def on_arrays(call: Call) -> Callable[..., Any] | None:
-    """Returns a function of the call's arguments and then its result, if one does the same."""
+    """Returns a function of the call's positional arguments and ``out``, if one does the same."""
     name, args, out = call.name, call.args, call.only_result
     tensors = [*call.operands, *filter(None, call.results)]
     if not call.operands or any(tensor.dtype not in _TYPES for tensor in tensors):
@@ -41,7 +41,7 @@ def on_arrays(call: Call) -> Callable[..., Any] | None:
     ufunc = _ARITHMETIC.get(name.removesuffix("_"))
     if not ufunc or dtype == torch.bool or (out or args[0]).dtype != dtype:
         return None
-    return ufunc if out else lambda x, y: ufunc(x, y, x)
+    return ufunc if out else lambda x, y: ufunc(x, y, out=x)
 
 
 def _put(target: np.ndarray, dim: int, index: np.ndarray, source: np.ndarray) -> None:

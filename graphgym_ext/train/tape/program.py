@@ -106,8 +106,8 @@ class _Code:
         function, args, kwargs = kernel.function, call.args, call.kwargs | filled
         placed = all(isinstance(v, Tensor) or v.buffer in self.places for v in call.operands)
         if kernel.on_arrays and placed:
-            function, kwargs = kernel.on_arrays, {}
-            args = tuple(map(self._array, (*args, *filled.values())))
+            function, args = kernel.on_arrays, tuple(map(self._array, args))
+            kwargs = {key: self._array(view) for key, view in filled.items()}
         given = [*map(self.name, args), *(f"{key}={self.name(v)}" for key, v in kwargs.items())]
         line = f"{self.name(function)}({', '.join(given)})"
         if not kernel.fills and any(call.results):

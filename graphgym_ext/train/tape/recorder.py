@@ -61,8 +61,9 @@ class Recorder(Guard):
             out = super().__torch_dispatch__(func, types, args, kwargs)
         if isinstance(out, int) or "inplace_view" in tags(func):
             return out  # A fact about shapes, or a change of them.
-        if (func.is_view or func is private.UNSAFE_VIEW) and args[0].layout == torch.strided:
-            return out
+        places, returns_new, pure = _effects(func)
+        if args and not places and _shares_memory(out, args[0]):
+            return out  # Not every such operator admits to making a view.
         if func.overloadpacket in _FILLS:
             value = _FILLS[func.overloadpacket]
             fill = (out.shape, args[-1] if value is None else value), {"dtype": out.dtype}
@@ -75,7 +76,6 @@ class Recorder(Guard):
             return operands[-1]
 
         call = Call(func, *substitute(args, kwargs or {}, note), operands, [], [])
-        places, returns_new, pure = _effects(func)
         if pure and _is_whole(operands[0]):
             call.func, call.results = pure, [self.fresh(out)]
         else:
@@ -129,6 +129,12 @@ def _edited(call: Call, places: list[tuple[int, str]]) -> list[Operand]:
         values = list(call.args[3:5])  # Its running statistics, which its schema does not admit.
     lists = (value if isinstance(value, list) else [value] for value in values)
     return [item for items in lists for item in items if item is not None]
+
+
+def _shares_memory(out: Any, source: Any) -> bool:
+    first = out[0] if isinstance(out, list | tuple) and out else out
+    dense = all(isinstance(x, Tensor) and x.layout == torch.strided for x in (first, source))
+    return dense and first.untyped_storage() is source.untyped_storage()
 
 
 def _is_whole(view: Operand) -> bool:
