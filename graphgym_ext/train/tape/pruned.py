@@ -1,5 +1,7 @@
 """Running a step's calls on the rows that pruning has kept, so that they can be recorded anew."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +25,6 @@ def run_pruned(calls: list[Call], result: Operand, pruning: Pruning) -> Tensor:
         memory.values |= evaluate(call, operands, results)
         for buffer in ends[call]:
             memory.values.pop(buffer)
-            memory.converted.pop(buffer, None)
     return memory.take(result, None)
 
 
@@ -31,7 +32,6 @@ class _Memory:
     def __init__(self, kept: dict[Buffer, Rows]) -> None:
         self.kept = kept
         self.values: dict[Buffer, Tensor] = {}
-        self.converted: dict[Buffer, dict[bytes, Tensor]] = {}
 
     def take(self, operand: Operand, slices: Slices | None) -> Tensor:
         """Returns an operand, or these slices of it. Rows that were not kept are zero."""
@@ -40,10 +40,15 @@ class _Memory:
         kept, value = self.kept.get(operand.buffer), self.values[operand.buffer]
         if not kept:
             return _sliced(value if operand.is_sparse else operand.of(value), slices)
-        rows = slices and Rows.along(operand, *slices)
-        if rows and rows.is_like(kept):
-            return rows.shrink(operand).of(self._with_rows(operand.buffer, rows.mask))
-        return _sliced(operand.of(self._with_rows(operand.buffer, np.ones_like(kept.mask))), slices)
+        dim = kept.axis(operand)
+        if dim is None:  # It reads across rows, so the whole buffer is made.
+            size = operand.buffer.numel
+            whole = View(operand.buffer, (size // kept.span, kept.span), (kept.span, 1))
+            return _sliced(operand.of(self.take(whole, None).contiguous()), slices)
+        value = kept.shrink(operand).of(value)
+        if slices and slices[0] == dim and len(slices[1]) == len(kept.mask):
+            return _with_rows(value, dim, kept.mask, slices[1])
+        return _sliced(_with_rows(value, dim, kept.mask, np.ones_like(kept.mask)), slices)
 
     def held(self, operand: Operand, dim: int, needed: Mask) -> Mask | None:
         """Returns rows that include the needed ones, and are at hand if any are. None is all."""
@@ -53,23 +58,20 @@ class _Memory:
         alike = kept.axis(operand) == dim and len(kept.mask) == len(needed)  # type: ignore[arg-type]
         return kept.mask if alike and not (needed > kept.mask).any() else needed
 
-    def _with_rows(self, buffer: Buffer, mask: Mask) -> Tensor:
-        kept, value = self.kept[buffer], self.values[buffer]
-        if np.array_equal(mask, kept.mask):
-            return value
-        known = self.converted.setdefault(buffer, {})
-        if (key := mask.tobytes()) not in known:
-            count, width = int(kept.mask.sum()), kept.span // len(mask)
-            shape = (buffer.numel // kept.span, count, width)
-            value = value.as_strided(shape, (count * width, width, 1), 0)
-            if (kept.mask > mask).any():
-                value = value.index_select(1, _numbers(mask[kept.mask]))
-            if (mask > kept.mask).any():
-                wider = value.new_zeros(len(value), int(mask.sum()), width)
-                place = _numbers(kept.mask[mask])[None, :, None].expand_as(value)
-                value = wider.scatter_add(1, place, value)
-            known[key] = value
-        return known[key]
+
+def _with_rows(value: Tensor, dim: int, held: Mask, wanted: Mask) -> Tensor:
+    rows = value.unflatten(dim, (int(held.sum()), -1))
+    if (held > wanted).any():
+        rows = rows.index_select(dim, _numbers(wanted[held]))
+    if (wanted > held).any():
+        wider = rows.new_zeros(*rows.shape[:dim], int(wanted.sum()), *rows.shape[dim + 1 :])
+        rows = wider.scatter_add(dim, _spread(np.flatnonzero(held[wanted]), dim, rows.shape), rows)
+    return rows.flatten(dim, dim + 1)
+
+
+def _spread(index: np.ndarray, dim: int, shape: Sequence[int]) -> Tensor:
+    line = torch.from_numpy(index).view([-1 if d == dim else 1 for d in range(len(shape))])
+    return line.expand([-1 if d == dim else size for d, size in enumerate(shape)])
 
 
 def _renumbered(call: Call, pruning: Pruning, memory: _Memory) -> list[Tensor]:
@@ -82,18 +84,15 @@ def _renumbered(call: Call, pruning: Pruning, memory: _Memory) -> list[Tensor]:
     if kept:
         target = kept.mask.cumsum()[target] - 1
 
-    def spread(index: np.ndarray) -> Tensor:
-        line = torch.from_numpy(index).view([-1 if d == dim else 1 for d in range(len(shape))])
-        return line.expand([-1 if d == dim else size for d, size in enumerate(shape)])
-
     if call.name == "scatter_add":
         added = memory.take(call.operands[2], (dim, plan.entries))
-        return [added.new_zeros(shape), spread(target), added]
+        return [added.new_zeros(shape), _spread(target, dim, shape), added]
     held = memory.held(call.operands[0], *plan.taken[0])
     rows = memory.take(call.operands[0], None if held is None else (dim, held))
     source = source if held is None else held.cumsum()[source] - 1
     if call.name in ("gather", "index_select"):
-        return [rows, spread(source) if call.name == "gather" else torch.from_numpy(source)]
+        gathers = call.name == "gather"
+        return [rows, _spread(source, dim, shape) if gathers else torch.from_numpy(source)]
     start = torch.from_numpy(target.searchsorted(np.arange(shape[0])))
     weights = memory.take(call.operands[3], (0, plan.entries))
     return [rows, torch.from_numpy(source).long(), start, weights]
