@@ -26,7 +26,7 @@ SMALL = {
     "dataset.split_mode": "random",
     "csbm.nodes": 60,
     "csbm.classes": 3,
-    "gnn.dim_inner": 32,
+    "gnn.dim_inner": 48,
     "model.budget": 0,
     "optim.max_epoch": 3,
     "train.path": "plain",

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch_geometric.data import Data
+from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
 
 from graphgym_ext.components.plain import PlainNetwork
@@ -26,7 +27,7 @@ from graphgym_ext.results import layout
 from graphgym_ext.results.plan import naming_needs
 from graphgym_ext.results.record import RunRecord
 from graphgym_ext.runner.loader import load_corpus, load_data, load_unlabelled
-from graphgym_ext.runner.models import build_model, foreign_parts
+from graphgym_ext.runner.models import build_model, foreign_parts, is_known
 from graphgym_ext.runner.objective import objective
 from graphgym_ext.train.forward import copied, forward, make_batch
 from graphgym_ext.train.full_batch import WholeGraph
@@ -122,6 +123,7 @@ def load_trained(
     with naming_needs(run_dir):
         config = resolve(stored_config(record), overrides)
     saved = torch.load(weights, map_location=_CPU, weights_only=True)
+    config = _with_layer_renamed(config, saved["model_state"])
     if data is not None:
         corpus, split = load_unlabelled(config, data, saved["schema"]), _NO_SPLIT
     else:
@@ -151,6 +153,15 @@ def stored_config(record: RunRecord) -> Config:
     """Returns a run's config with the conventions, and the metric, that it was trained under."""
     config = record.config | {"dataset": {"conventions": 1} | record.config["dataset"]}
     return config | {"metric_best": record.metric}
+
+
+def _with_layer_renamed(config: Config, weights: dict[str, Tensor]) -> Config:
+    """Release 0.1's ``gatedgcnconv`` is today's ``resgatedconv``. Its weights tell which ran."""
+    ours = is_known(register.layer_dict["gatedgcnconv"])
+    if not (ours and any(name.endswith(".model.lin_skip.weight") for name in weights)):
+        return config
+    named = {"gnn.layer_type": config["gnn"]["layer_type"], "dcc.conv": config["dcc"]["conv"]}
+    return resolve(config, {key: "resgatedconv" for key in named if named[key] == "gatedgcnconv"})
 
 
 def _same_code(record: RunRecord, config: Config, corpus: Corpus) -> bool:

@@ -188,7 +188,7 @@ def _check_dcc(config: CfgNode) -> None:
         raise InputError(f"dcc.conv: '{conv}' is not a convolution. {suggest(conv, valid)}")
     has_dcc = gnn.stage_type == "adc" or gnn.layer_type == "dccconv"
     attends = has_dcc and config.dcc.interaction == "attention"
-    if attends or "sinkhorn" in (gnn.head, config.model.graph_pooling):
+    if attends or any(name.endswith("sinkhorn") for name in (gnn.head, config.model.graph_pooling)):
         check_heads(config, "dcc.heads", config.dcc.heads)
 
 

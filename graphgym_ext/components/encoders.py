@@ -1,27 +1,29 @@
-"""Encoders for molecules and for random-walk encodings, under GraphGPS's names."""
+"""Encoders of node and edge features, under GraphGPS's names."""
 
 from functools import partial
 from itertools import accumulate
 
 import torch
 from torch import Tensor
-from torch.nn import BatchNorm1d, Embedding, Module, ModuleList
+from torch.nn import Embedding, Module, ModuleList
 from torch_geometric.data import Data
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
 from torch_geometric.graphgym.models import encoder as stock
 from torch_geometric.nn import Linear
-from yacs.config import CfgNode
 
 from graphgym_ext.data.molecules import FEATURES
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops.features import MIN_WIDTH
 from graphgym_ext.ops.sparse import SparseMatrix
 from graphgym_ext.plugin.context import NO_EDGE_FEATURES
-from graphgym_ext.plugin.keys import Key, declare, rule
+from graphgym_ext.plugin.keys import Key, declare
 from graphgym_ext.plugin.registry import claim
 
-declare(Key("rwse.dim", 16, "Channels of gnn.dim_inner that a +RWSE encoder fills.", low=1))
+declare(
+    Key("dataset.node_encoder_num_types", 0, "Rows of TypeDictNode. 0: as in the data.", low=0),
+    Key("dataset.edge_encoder_num_types", 0, "Rows of TypeDictEdge. 0: as in the data.", low=0),
+)
 
 
 class EmbeddingSum(ModuleList):
@@ -107,33 +109,33 @@ def edge_features(batch: Data, width: int) -> Tensor:
     return edge_attr
 
 
-class WithRWSE(Module):
-    """A node encoder, joined with a linear map of the batch-normalised return probabilities."""
+class TypeEncoder(Module):
+    """An embedding of the first column of the nodes' or edges' features."""
 
-    def __init__(self, name: str, emb_dim: int) -> None:
+    def __init__(self, side: str, emb_dim: int) -> None:
         super().__init__()
-        self.encoder = register.node_encoder_dict[name](emb_dim - cfg.rwse.dim)
-        self.norm = BatchNorm1d(cfg.rwse.steps)
-        self.lin = Linear(cfg.rwse.steps, cfg.rwse.dim)
+        self.reads_edges, key = side == "edge", f"{side}_encoder_num_types"
+        given, found = cfg.dataset[key], cfg.share.get(f"num_{side}_types", 1)
+        if 0 < given < found:
+            raise InputError(f"dataset.{key} is {given}, but the data has {found} types.")
+        self.encoder = Embedding(given or found, emb_dim)
 
     def forward(self, batch: Data) -> Data:
-        batch = self.encoder(batch)
-        encoding = self.lin(self.norm(batch.pestat_RWSE.to(self.lin.weight.dtype)))
-        batch.x = torch.cat([batch.x, encoding], 1)
+        key = "edge_attr" if self.reads_edges else "x"
+        batch[key] = self.encoder(batch[key] if batch[key].dim() == 1 else batch[key][:, 0])
         return batch
 
 
-@rule
-def _check_rwse(config: CfgNode) -> None:
-    name = config.dataset.node_encoder_name
-    if not (config.dataset.node_encoder and name.endswith("+RWSE")):
-        return
-    if not config.rwse.steps:
-        raise InputError(f"dataset.node_encoder_name: {name} needs rwse.steps above 0.")
-    if config.gnn.dim_inner <= config.rwse.dim:
-        raise InputError(
-            f"gnn.dim_inner ({config.gnn.dim_inner}) must exceed rwse.dim ({config.rwse.dim})."
-        )
+class ConstantEdgeEncoder(Module):
+    """Gives every edge one learned vector."""
+
+    def __init__(self, emb_dim: int) -> None:
+        super().__init__()
+        self.encoder = Embedding(1, emb_dim)
+
+    def forward(self, batch: Data) -> Data:
+        batch.edge_attr = self.encoder.weight.expand(batch.edge_index.size(1), -1)
+        return batch
 
 
 if register.node_encoder_dict["Atom"] is stock.AtomEncoder:
@@ -142,5 +144,6 @@ if register.edge_encoder_dict["Bond"] is stock.BondEncoder:
     register.edge_encoder_dict["Bond"] = partial(MoleculeEncoder, "bond")
 claim(register.node_encoder_dict, "LinearNode", LinearNodeEncoder)
 claim(register.edge_encoder_dict, "LinearEdge", LinearEdgeEncoder)
-for _name in ("Atom", "LinearNode"):
-    claim(register.node_encoder_dict, f"{_name}+RWSE", partial(WithRWSE, _name))
+claim(register.node_encoder_dict, "TypeDictNode", partial(TypeEncoder, "node"))
+claim(register.edge_encoder_dict, "TypeDictEdge", partial(TypeEncoder, "edge"))
+claim(register.edge_encoder_dict, "DummyEdge", ConstantEdgeEncoder)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from torch import Tensor
-from torch.nn import BatchNorm1d, Module
+from torch.nn import BatchNorm1d, LayerNorm, Module
 from torch_geometric.data import Data
 from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
@@ -35,6 +35,13 @@ declare(
         "Adds a linear map of each layer's input to its output.",
         search=(False, True),
     ),
+    Key(
+        "backbone.classifier",
+        False,
+        "Makes every layer a hidden one, and adds a linear classifier.",
+        search=(False, True),
+    ),
+    Key("backbone.layer_norm", False, "Layer norm after each hidden layer, not gnn.batchnorm's."),
     Key("appnp.steps", 10, "APPNP's propagation steps.", low=0, high=1000, search="int(2,20)"),
     Key(
         "appnp.alpha",
@@ -94,13 +101,14 @@ declare(
 )
 
 # Each model, and the keys that hold its arguments.
-RESIDUAL = {"residual": "backbone.residual"}
+STACK = {"residual": "backbone.residual", "classifier": "backbone.classifier"}
 MODELS: dict[str, tuple[Callable[..., models.NodeModel], dict[str, str]]] = {
-    "mlp": (models.MLP, RESIDUAL),
-    "gcn": (models.GCN, RESIDUAL),
-    "gat": (models.GAT, {**RESIDUAL, "heads": "gnn.att_heads"}),
-    "gin": (models.GIN, RESIDUAL),
-    "appnp": (models.APPNP, {**RESIDUAL, "steps": "appnp.steps", "alpha": "appnp.alpha"}),
+    "mlp": (models.MLP, STACK),
+    "gcn": (models.GCN, STACK),
+    "sage": (models.SAGE, STACK),
+    "gat": (models.GAT, {**STACK, "heads": "gnn.att_heads"}),
+    "gin": (models.GIN, STACK),
+    "appnp": (models.APPNP, {**STACK, "steps": "appnp.steps", "alpha": "appnp.alpha"}),
     "jknet": (models.JKNet, {"mode": "jknet.mode"}),
     "gcnii": (models.GCNII, {"alpha": "gcnii.alpha", "theta": "gcnii.theta"}),
     "ndls": (models.NDLS, {name: f"ndls.{name}" for name in cfg.ndls}),
@@ -145,9 +153,16 @@ def _refuse_what_the_model_would_ignore(config: CfgNode) -> None:
         raise InputError(f"model.type: {name} needs dataset.task: node and gnn.head: node or ledf.")
     if config.gnn.layers_mp < 1:
         raise InputError(f"model.type: {name} needs gnn.layers_mp of at least 1.")
-    if config.backbone.residual and "residual" not in MODELS[name][1]:
-        raise InputError(f"model.type: {name} has no use for backbone.residual.")
-    for key, neutral in GNN_ONLY.items():
+    for option in STACK:
+        if config.backbone[option] and option not in MODELS[name][1]:
+            raise InputError(f"model.type: {name} has no use for backbone.{option}.")
+    refuse_unread(config, GNN_ONLY)
+
+
+def refuse_unread(config: CfgNode, neutrals: dict[str, Any]) -> None:
+    """Refuses any value but these, for keys that the config's network does not read."""
+    name = config.model.type
+    for key, neutral in neutrals.items():
         # GraphGym turns its default of no layers after message passing into one.
         if (_value(config, key) or neutral) != neutral:
             raise InputError(
@@ -173,7 +188,7 @@ class NodeNetwork(Module):
             dropout=cfg.gnn.dropout,
             input_dropout=cfg.backbone.input_dropout,
             act=register.act_dict[cfg.gnn.act],
-            norm=norm if cfg.gnn.batchnorm else None,
+            norm=LayerNorm if cfg.backbone.layer_norm else norm if cfg.gnn.batchnorm else None,
             l2_norm=cfg.gnn.l2norm,
         )
         self.dim_out = dim_out

@@ -43,7 +43,7 @@ declare(
     Key("optim.batch_accumulation", 1, "Mini-batches whose gradients add up to one update.", low=1),
     Key("optim.num_warmup_epochs", 50, "Epochs of warm-up in the `_with_warmup` schedules.", low=0),
     Key("optim.reduce_factor", 0.1, "Factor of `reduce_on_plateau`.", low=0, high=0.999),
-    Key("optim.schedule_patience", 10, "Evaluations that `reduce_on_plateau` waits.", low=0),
+    Key("optim.schedule_patience", 10, "Evaluations that a plateau schedule waits.", low=0),
     Key("optim.min_lr", 0.0, "Lowest rate of `reduce_on_plateau`.", low=0),
 )
 
@@ -76,6 +76,10 @@ def reduce_on_plateau(
     )
 
 
+def plateau(optimizer: Optimizer, lr_decay: float, schedule_patience: int) -> Any:
+    return reduce_on_plateau(optimizer, lr_decay, schedule_patience, 0)
+
+
 claim(register.optimizer_dict, "adamW", adamw)
 claim(register.optimizer_dict, "adagrad", adagrad)
 claim(register.scheduler_dict, "linear_with_warmup", _with_warmup(lambda done: 1 - done))
@@ -84,6 +88,8 @@ claim(
     "cosine_with_warmup",
     _with_warmup(lambda done: (1 + math.cos(math.pi * done)) / 2),
 )
+claim(register.scheduler_dict, "polynomial_with_warmup", _with_warmup(lambda done: 1 - done))
+claim(register.scheduler_dict, "plateau", plateau)
 claim(register.scheduler_dict, "reduce_on_plateau", reduce_on_plateau)
 claim(register.act_dict, "gelu", torch.nn.GELU)
 claim(register.act_dict, "swish", torch.nn.SiLU)

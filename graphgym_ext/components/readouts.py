@@ -16,7 +16,6 @@ from torch_geometric.graphgym import register
 from torch_geometric.graphgym.config import cfg
 from torch_geometric.graphgym.models.layer import MLP, new_layer_config
 from torch_geometric.nn import (
-    ASAPooling,
     AttentionalAggregation,
     DenseSAGEConv,
     GraphConv,
@@ -32,6 +31,9 @@ from yacs.config import CfgNode
 
 from graphgym_ext.components.dcc import chunks_of, prototype_options
 from graphgym_ext.errors import InputError
+from graphgym_ext.nn.blocks import level_sizes
+from graphgym_ext.nn.hierarchy import HierarchicalSinkhornPooling
+from graphgym_ext.nn.rivals.selecting import asap
 from graphgym_ext.nn.sinkhorn_pooling import SinkhornPooling
 from graphgym_ext.ops.assignment import collapse_diagnostics
 from graphgym_ext.ops.sparse import adjacency
@@ -44,17 +46,25 @@ declare(
     Key(
         "pool.clusters",
         16,
-        "Clusters of the diffpool readout, and seeds of gmt.",
+        "Clusters of DiffPool's and ENAHPool's first level, and seeds of GMT.",
         low=1,
         search=(4, 8, 16, 32),
     ),
     Key(
         "pool.ratio",
         0.5,
-        "Share of nodes that the asap readout keeps.",
+        "Share of nodes or clusters that each further level keeps.",
         low=0.01,
         high=0.99,
         search="uniform(0.2,0.8)",
+    ),
+    Key("pool.levels", 2, "Levels of a hierarchical model.", low=1, high=20, search="int(1,3)"),
+    Key(
+        "pool.layers",
+        1,
+        "Convolutions on each coarse graph of hierarchical_sinkhorn.",
+        low=0,
+        high=100,
     ),
     Key("pool.steps", 3, "Processing steps of the set2set readout.", low=1, search="int(1,6)"),
 )
@@ -75,6 +85,18 @@ class SinkhornReadout(Module):
             entropy = collapse_diagnostics(units.mass.detach())["entropy"]
             context.log_value(batch, "pooler_entropy", entropy)
         return self.pool.read_out(units)
+
+
+class HierarchicalReadout(HierarchicalSinkhornPooling):
+    """Its first level has ``dcc.prototypes`` units."""
+
+    def __init__(self, channels: int) -> None:
+        options = prototype_options()
+        sizes = level_sizes(options.pop("num_prototypes"), cfg.pool.ratio, cfg.pool.levels)
+        super().__init__(channels, sizes, cfg.pool.layers, cfg.gnn.dropout, **options)
+
+    def forward(self, batch: Data) -> Tensor:
+        return super().forward(context.graphs(batch))
 
 
 class AttentionReadout(Module):
@@ -144,15 +166,6 @@ class DiffPoolReadout(Module):
         return with_loss(batch, out, link_loss - (s * (s + 1e-15).log()).sum(2).mean())
 
 
-def _asap(channels: int) -> Module:
-    pool = ASAPooling(channels, cfg.pool.ratio)
-    # PyG ranks by the fitness times this random weight, which no gradient reaches. When it is
-    # negative, the least fit clusters are kept.
-    del pool.select.weight
-    pool.select.register_buffer("weight", torch.ones(1, 1))
-    return pool
-
-
 class ASAPReadout(Module):
     """Two ASAP levels, each followed by a convolution. Every level adds its mean and maximum."""
 
@@ -160,7 +173,7 @@ class ASAPReadout(Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.pools = ModuleList(_asap(channels) for _ in range(2))
+        self.pools = ModuleList(asap(channels, cfg.pool.ratio) for _ in range(2))
         self.convs = ModuleList(GraphConv(channels, channels, aggr="mean") for _ in range(2))
         self.lin = Linear(2 * channels, channels)
 
@@ -181,6 +194,7 @@ class ASAPReadout(Module):
 
 READOUTS: dict[str, Callable[[int], Module]] = {
     "sinkhorn": SinkhornReadout,
+    "hierarchical_sinkhorn": HierarchicalReadout,
     "attention": AttentionReadout,
     "set2set": Set2SetReadout,
     "gmt": GMTReadout,

@@ -22,9 +22,10 @@ from yacs.config import CfgNode
 from graphgym_ext.components.dcc import check_heads, projection
 from graphgym_ext.components.encoders import edge_features
 from graphgym_ext.components.readouts import PADS_GRAPHS
+from graphgym_ext.nn.rivals.gated_gcn import GatedGCNConv, drop_last_edge_update
 from graphgym_ext.plugin import context
 from graphgym_ext.plugin.keys import rule
-from graphgym_ext.plugin.registry import claim
+from graphgym_ext.plugin.registry import WRAPPERS, claim
 
 
 def _mlp(dim_in: int, dim_out: int) -> Module:
@@ -53,8 +54,21 @@ class GINELayer(Module):
         return batch
 
 
-class GatedGCNLayer(Module):
-    """GatedGCN. It reads edge features if there is an edge encoder, and does not update them."""
+class GatedGCNLayer(GatedGCNConv):
+    """GatedGCN. Its edge states start from the edge encoder's, if any, and pass between layers."""
+
+    def __init__(self, layer_config: LayerConfig, **kwargs: Any) -> None:
+        super().__init__(layer_config.dim_in, layer_config.dim_out, cfg.gnn.dropout)
+        self.reads_edges = cfg.dataset.edge_encoder
+
+    def forward(self, batch: Data) -> Data:  # type: ignore[override]
+        state = getattr(batch, "edge_state", batch.edge_attr if self.reads_edges else None)
+        batch.x, batch.edge_state = super().forward(batch.x, batch.edge_index, state)
+        return batch
+
+
+class ResGatedLayer(Module):
+    """PyG's gated layer, which neither divides by its gates nor updates the edges."""
 
     def __init__(self, layer_config: LayerConfig, **kwargs: Any) -> None:
         super().__init__()
@@ -100,11 +114,12 @@ class VirtualNodeStage(Module):
 class GPSStage(Module):
     """GraphGPS: GIN, or GINE with an edge encoder, beside attention over each graph's nodes."""
 
-    plain_only = PADS_GRAPHS
+    plain_only, pads = PADS_GRAPHS, True
 
     def __init__(self, dim_in: int, dim_out: int, num_layers: int) -> None:
         super().__init__()
         self.reads_edges = cfg.dataset.edge_encoder
+        self.pair_floats = 4 * cfg.gnn.att_heads
         local = GINEConv if self.reads_edges else GINConv
         self.embedding = projection(dim_in, dim_out)
         self.layers = ModuleList(
@@ -129,11 +144,14 @@ class GPSStage(Module):
 
 @rule
 def _check_attention(config: CfgNode) -> None:
-    if config.gnn.stage_type == "gps" or "gmt" in (config.gnn.head, config.model.graph_pooling):
+    parts = config.gnn.head, config.model.graph_pooling, config.model.type
+    if config.gnn.stage_type in ("gps", "grit") or "gmt" in parts:
         check_heads(config, "gnn.att_heads", config.gnn.att_heads)
 
 
 claim(register.layer_dict, "gineconv", GINELayer)
 claim(register.layer_dict, "gatedgcnconv", GatedGCNLayer)
+claim(register.layer_dict, "resgatedconv", ResGatedLayer)
+WRAPPERS.insert(0, drop_last_edge_update)
 claim(register.stage_dict, "virtualnode", VirtualNodeStage)
 claim(register.stage_dict, "gps", GPSStage)

@@ -15,6 +15,7 @@ from graphgym_ext.data.corpus import Corpus
 from graphgym_ext.data.links import LinkRule
 from graphgym_ext.data.preprocess import Steps
 from graphgym_ext.data.splits import SplitRule
+from graphgym_ext.data.structure import FORMS, Augmenting
 from graphgym_ext.data.text import Reading
 from graphgym_ext.errors import InputError, suggest
 from graphgym_ext.plugin.keys import Key, declare, rule
@@ -32,7 +33,7 @@ _TASK_TYPES = (
     "classification_multi",
 )
 _LOOKUP_ENCODERS = ("Atom", "Bond", "Integer", "TypeDictNode", "TypeDictEdge")
-_LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE")
+_LINEAR_ENCODERS = ("LinearNode", "LinearEdge", "RWSE", "LapPE")
 
 _COLUMNS = {
     "id": "names each node. Empty: id, or another usual name.",
@@ -121,6 +122,11 @@ declare(
     ),
     Key("dataset.edge_message_ratio", 0.8, "Share of messages under disjoint.", low=0, high=1),
     Key("dataset.edge_negative_sampling_ratio", 1.0, "Non-edges an edge.", low=0.01, high=100),
+    Key("dataset.augment_feature", [], "Measures of structure to add to the node features."),
+    Key("dataset.augment_feature_dims", [], "The width of each.", low=0, high=4096),
+    Key("dataset.augment_feature_repr", "original", "How each is encoded.", choices=FORMS),
+    Key("dataset.augment_label", "", "A measure of structure to predict in place of the labels."),
+    Key("dataset.augment_label_dims", 0, "Its classes, of equal size.", low=0, high=4096),
     Key("csbm.nodes", CSBM.nodes, "Nodes of the CSBM graph.", low=4),
     Key("csbm.classes", CSBM.classes, "Classes, of equal size.", low=2),
     Key("csbm.features", CSBM.features, "Features a node.", low=2),
@@ -231,6 +237,16 @@ def csbm(config: Config) -> CSBM:
     return CSBM(**{field.name: config["csbm"][field.name] for field in fields(CSBM)})
 
 
+def augmenting(config: Config) -> Augmenting | None:
+    keys = ("feature", "feature_dims", "feature_repr", "label", "label_dims")
+    features, widths, form, label, classes = (config["dataset"][f"augment_{key}"] for key in keys)
+    if not (features or label):
+        return None
+    if not all(isinstance(width, int) for width in widths):
+        raise InputError(f"dataset.augment_feature_dims takes whole numbers, not {widths}.")
+    return Augmenting(tuple(map(str, features)), tuple(widths), form, label, classes)
+
+
 def split_rule(config: Config) -> SplitRule:
     dataset = config["dataset"]
     return SplitRule(
@@ -315,3 +331,18 @@ def check_data(cfg: CfgNode) -> None:
             cfg.gnn.head = found.task
     if dataset.task == "graph" and found.task == "node":
         raise InputError(f"dataset.task is graph, but {found.name} has a label for each node.")
+
+
+@rule
+def _check_augmenting(cfg: CfgNode) -> None:
+    dataset = cfg.dataset
+    if not dataset.augment_feature:  # What changes nothing must not change a run's id.
+        dataset.augment_feature_dims, dataset.augment_feature_repr = [], "original"
+    if not dataset.augment_label:
+        dataset.augment_label_dims = 0
+    if wanted := augmenting(cfg):
+        if is_files(cfg) or is_in_memory(cfg):
+            raise InputError(
+                "dataset.augment_* are for catalogue datasets. Add a column to your own."
+            )
+        wanted.check(dataset.task, dataset.task_type == "regression")

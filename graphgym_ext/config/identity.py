@@ -31,6 +31,9 @@ from graphgym_ext.results.record import RunRecord
 REVISIONS: dict[str, Callable[[Config], bool]] = {
     "conventions 2": dataset.conventions_matter,
     "first layer": lambda config: config["optim"]["first_weight_decay"] >= 0,
+    "GatedGCN": lambda config: (
+        "gatedgcnconv" in (config["gnn"]["layer_type"], config["dcc"]["conv"])
+    ),
     "sparse diffpool": lambda config: config["model"]["graph_pooling"] == "diffpool",
 }
 

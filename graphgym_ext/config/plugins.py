@@ -54,6 +54,12 @@ def reads(key: str) -> bool:
     return any(key in _read_keys(code) for plugin in loaded() for code in plugin.sources.values())
 
 
+def mentions(text: str) -> bool:
+    """Tells whether the source of a loaded plugin holds this string."""
+    quoted = [f"{mark}{text}{mark}".encode() for mark in "'\""]
+    return any(q in code for plugin in loaded() for code in plugin.sources.values() for q in quoted)
+
+
 @functools.cache
 def _read_keys(source: bytes) -> set[str]:
     """Returns the last two names of each lookup, such as ``cfg.train.sampler``."""

@@ -94,6 +94,11 @@ class Schema:
         choices = self.choices(name)
         if choices is None:
             return value
+        # A plugin's own network may give a meaning to a name that is in no registry.
+        if name == "gnn.layer_type" and (
+            value in stock.OTHER_NAMES[name] or (value not in choices and plugins.mentions(value))
+        ):
+            return value
         if isinstance(value, list):
             return [choose(item, choices) for item in value]
         return choose(value, choices)

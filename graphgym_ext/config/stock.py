@@ -123,6 +123,9 @@ REGISTRIES: dict[str, dict[str, Any]] = {
     "custom_metrics": register.metric_dict,
 }
 
+# Further values of those keys, which a built-in network reads by itself.
+OTHER_NAMES: dict[str, tuple[str, ...]] = {}
+
 # Accepted with any value, and left out of a run's identity: none can change a score, but for
 # dataset.conventions, which counts through `identity.REVISIONS`.
 NEUTRAL = tuple(
@@ -165,17 +168,21 @@ REFUSED = {
     "gnn.att_final_linear_bn": _UNUSED,
 }
 
-_AUGMENT = "structural features and labels are not computed; see rwse.steps"
-
 # Keys that PyG's GraphGym lacks: the values that ask for nothing new, and why others are refused.
 FOREIGN: dict[str, tuple[tuple[Any, ...], str]] = {
     "train.mode": (("standard", "custom"), "there is one training loop"),
     "gnn.flow": (("source_to_target",), "messages flow from source to target"),
-    "dataset.augment_feature": (([], None), _AUGMENT),
-    "dataset.augment_label": ((None,), _AUGMENT),
     "posenc_RWSE.model": (("linear",), "the encoding gets one linear layer"),
     "posenc_RWSE.raw_norm_type": (("batchnorm",), "the encoding is batch-normalised"),
     "posenc_RWSE.kernel.times": (([], None), "set rwse.steps"),
+    "posenc_RWSE.pass_as_var": ((False,), "no built-in layer reads it"),
+    "posenc_LapPE.model": (("deepset",), "eigenpairs pass through a DeepSet"),
+    "posenc_LapPE.raw_norm_type": (("none", None), "eigenpairs are not normalised"),
+    "posenc_LapPE.eigen.eigvec_norm": (("l2",), "eigenvectors have unit length"),
+    "posenc_LapPE.post_layers": ((0,), "no layer follows the sum"),
+    "posenc_LapPE.pass_as_var": ((False,), "no built-in layer reads it"),
+    "graphormer.use_graph_token": ((False,), "there is no Graphormer"),
+    "gt.layer_norm": ((False,), "GPSModel has batch norm or none"),
     "run_multiple_splits": (([], None), "--repeat walks through the splits"),
 }
 
@@ -185,8 +192,11 @@ DROPPED = (
     "params",
     "share.",
     "wandb.",
-    "posenc_RWSE.",
-    "dataset.augment_",
+    "posenc_",  # An encoding counts only through the encoder's name.
+    "gt.full_graph",
+    "gt.gamma",
+    "gt.residual",
+    "train.eval_smoothing_metrics",
     "dataset.split_dir",
     "example_arg",
     "example_group.",
@@ -194,3 +204,9 @@ DROPPED = (
 
 WALK_LENGTHS = "posenc_RWSE.kernel.times_func"
 RENAMED = {"device": "accelerator", "posenc_RWSE.dim_pe": "rwse.dim", WALK_LENGTHS: "rwse.steps"}
+RENAMED |= {
+    "posenc_LapPE.dim_pe": "lappe.dim",
+    "posenc_LapPE.layers": "lappe.layers",
+    "posenc_LapPE.eigen.max_freqs": "lappe.frequencies",
+    "posenc_LapPE.eigen.laplacian_norm": "lappe.laplacian",
+}

@@ -1,13 +1,19 @@
 """Datasets that need no download."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
+from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import grid, remove_self_loops, subgraph, to_undirected
 
+from graphgym_ext.data import structure
 from graphgym_ext.errors import InputError
 from graphgym_ext.ops.similarity import most_similar
 
@@ -35,6 +41,45 @@ def digit_graphs() -> list[Data]:
         )
         for image, label in zip(pixels, y, strict=True)
     ]
+
+
+def small_worlds() -> list[Data]:
+    """Watts-Strogatz graphs, as in "Design Space for Graph Neural Networks" (You et al.)."""
+    return _spread_out(
+        lambda rng: nx.connected_watts_strogatz_graph(
+            64, 2 * rng.randint(2, 11), rng.random(), seed=rng
+        )
+    )
+
+
+def scale_free() -> list[Data]:
+    """Holme-Kim graphs, likewise."""
+    return _spread_out(
+        lambda rng: nx.powerlaw_cluster_graph(64, rng.randint(2, 11), rng.random(), rng)
+    )
+
+
+def _spread_out(draw: Callable[[Random], Any]) -> list[Data]:
+    """Keeps 256 of 2,048 draws, spread evenly over 8 x 8 bins of clustering and path length."""
+    rng, seen, ranked = Random(0), Counter[tuple[int, ...]](), []
+    for _ in range(2048):
+        graph = nx.to_scipy_sparse_array(draw(rng), range(64))
+        cell = (
+            int(np.digitize(structure.clustering(graph).mean(), np.linspace(0.3, 0.6, 7))),
+            int(np.digitize(structure.mean_path(graph)[0], np.linspace(1.8, 3, 7))),
+        )
+        seen[cell] += 1
+        ranked.append((seen[cell], torch.from_numpy(np.stack(graph.nonzero())).long()))
+    ranked.sort(key=lambda pair: pair[0])
+    return [Data(x=torch.ones(64, 1), edge_index=edges) for _, edges in ranked[:256]]
+
+
+BUILDERS: dict[str, Callable[[], Any]] = {
+    "Digits": digits,
+    "DigitGraphs": digit_graphs,
+    "SmallWorld": small_worlds,
+    "ScaleFree": scale_free,
+}
 
 
 def _digits() -> tuple[Tensor, Tensor]:

@@ -56,6 +56,8 @@ ENTRIES: list[Entry] = [
     Entry("Digits", "node", "built-in"),
     Entry("DigitGraphs", "graph", "built-in"),
     Entry("CSBM", "node", "built-in"),
+    Entry("SmallWorld", None, "built-in"),
+    Entry("ScaleFree", None, "built-in"),
     Entry("Karate", "node", "KarateClub"),
     *_family("Planetoid", "node", "Cora CiteSeer PubMed"),
     *_family("WebKB", "node", "Texas Wisconsin Cornell"),
@@ -94,12 +96,14 @@ _BY_NAME |= {_plain(name): _tu(name) for name in _TU.split()}
 _BY_NAME |= {f"coauthor{name}": _BY_NAME[name] for name in ("cs", "physics")}
 _BY_NAME |= {f"amazon{name}": _BY_NAME[name] for name in ("computers", "photo")}
 _BY_NAME |= {"arxiv": _BY_NAME["ogbnarxiv"], "tuimdb": _BY_NAME["imdbmulti"]}
+_BY_NAME |= {"peptidesfunctional": _BY_NAME["peptidesfunc"]}
+_BY_NAME |= {"peptidesstructural": _BY_NAME["peptidesstruct"]}
 _CLASSES = {name.lower(): name for name in datasets.__all__}
 _OGB_TASKS = {"ogbn": "node", "ogbg": "graph", "ogbl": "link_pred"}
 
 
 def knows_format(format: str) -> bool:
-    return format.lower() in ("pyg", "ogb") or format.lower().startswith("pyg-")
+    return format.lower() in ("pyg", "ogb", "nx") or format.lower().startswith("pyg-")
 
 
 def find(format: str, name: str, task: str = "node") -> Entry:
@@ -137,7 +141,7 @@ def load(
     if entry.name == "CSBM":
         corpus = from_pyg(csbm.sample())
     elif entry.source == "built-in":
-        build = builtin.digits if entry.name == "Digits" else builtin.digit_graphs
+        build = builtin.BUILDERS[entry.name]
         corpus = Corpus.from_dict(
             cache.get("built-in", (entry.name,), lambda: from_pyg(build()).to_dict())
         )

@@ -102,7 +102,8 @@ class Corpus:
     def with_values(self, **values: Tensor | None) -> "Corpus":
         """Returns a copy with attributes replaced, added or, if ``None``, dropped.
 
-        Edge lists must be sorted by graph. New attributes other than those belong to nodes.
+        Edge lists must be sorted by graph. Other new attributes belong to nodes or, if named
+        ``edge_*``, to edges.
         """
         data, slices = copy.copy(self.data), dict(self.slices)
         for key, value in values.items():
@@ -114,7 +115,7 @@ class Corpus:
             if "index" in key:
                 slices[key] = cumsum(self.batch[value[0]].bincount(minlength=self.num_graphs))
             else:
-                slices.setdefault(key, slices["x"])
+                slices.setdefault(key, slices["edge_index" if key.startswith("edge_") else "x"])
         if "edge_index" in values:
             slices |= dict.fromkeys(edge_keys(data), slices["edge_index"])
         return replace(self, data=data, slices=slices)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from graphgym_ext.errors import InputError
+from graphgym_ext.nn.graphs import Graphs
 from graphgym_ext.ops.native import native
 from graphgym_ext.ops.sparse import Norm, SparseMatrix, adjacency
 from graphgym_ext.train.forward import Channel
@@ -58,6 +59,14 @@ def num_graphs(batch: Data) -> int:
     if hasattr(batch, "num_graphs"):
         return batch.num_graphs
     return 1 if batch.batch is None else int(batch.batch.max()) + 1
+
+
+def graphs(batch: Data, edges: bool = False) -> Graphs:
+    """Returns the batch as poolers take it, with its edge features if ``edges``."""
+    x, index = batch.x, batch.edge_index
+    owner = index.new_zeros(len(x)) if batch.batch is None else batch.batch
+    edge_attr = batch.edge_attr if edges else None
+    return Graphs(x, index, owner, num_graphs(batch), edge_weight(batch), edge_attr)
 
 
 def has_channel(batch: Data) -> bool:

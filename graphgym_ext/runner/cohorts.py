@@ -160,6 +160,7 @@ def _settings(config: Config, goal: Objective, model: Module, device: torch.devi
         checkpoint_period=train["ckpt_period"],
         optimizer=optim["optimizer"],
         momentum=optim["momentum"],
+        large_batches=not (models.foreign_parts(model) or models.plain_only(model)),
         foreign=bool(models.foreign_parts(model)),
         enter=partial(cfg.update, dict(cfg)),  # GraphGym's modules read it as they run.
     )
@@ -190,6 +191,6 @@ def _needs_plain_path(config: Config, model: Module, goal: Objective) -> str | N
         return "a registered loss or metric runs in Python"
     if optimizer not in OPTIMIZERS or not models.is_known(register.optimizer_dict[optimizer]):
         return f"the optimizer {optimizer} runs in Python"
-    if scheduler == "reduce_on_plateau" or not models.is_known(register.scheduler_dict[scheduler]):
+    if "plateau" in scheduler or not models.is_known(register.scheduler_dict[scheduler]):
         return f"the scheduler {scheduler} runs in Python"
     return None

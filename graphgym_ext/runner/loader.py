@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch_geometric.data.data import Data, DataEdgeAttr, DataTensorAttr
+from torch_geometric.data.storage import GlobalStorage
 
 from graphgym_ext.config import dataset as keys
 from graphgym_ext.config.dataset import other_loaders
 from graphgym_ext.config.tree import Config, live
-from graphgym_ext.data import catalogue, files, groups, preprocess
+from graphgym_ext.data import catalogue, files, groups, preprocess, structure
 from graphgym_ext.data.cache import digest, remember, seeded
 from graphgym_ext.data.convert import from_pyg
 from graphgym_ext.data.corpus import Corpus
@@ -26,6 +28,8 @@ _corpora: dict[Any, Any] = {}
 _remember = partial(remember, _corpora, 8)
 _prepared: dict[str, Corpus] = {}
 
+# What OGB's and PyG's processed files hold, which torch.load refuses by default.
+_GRAPHS = [Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]
 # Somebody else's loader may read any key but these.
 _NOT_DATA = ("gnn", "model", "optim", "train", "bn", "share", "out_dir", "run_dir")
 
@@ -73,6 +77,10 @@ def load_split(config: Config, repeat: int) -> Split:
 
 def load_unlabelled(config: Config, data: Any, schema: dict[str, Any]) -> Corpus:
     """Prepares the user's files, or PyG's objects, for a model that was trained on ``schema``."""
+    if config["dataset"]["augment_feature"]:
+        raise InputError(
+            "dataset.augment_feature is scaled to its dataset, so it takes no new data."
+        )
     if schema["task"] == "link_pred":
         raise InputError("A link model scores pairs of its own graph: use --pairs, not --data.")
     reading, fit = keys.reading(config), replace(_stored_fit(schema), idle=())
@@ -139,7 +147,7 @@ def ask_other_loaders(config: Config) -> Any:
     format, name, folder = (config["dataset"][key] for key in ("format", "name", "dir"))
     for loader in other_loaders():
         try:
-            with live(config), seeded(config["seed"]):
+            with live(config), seeded(config["seed"]), torch.serialization.safe_globals(_GRAPHS):
                 graphs = loader(format, name, folder)
         except ValueError as error:
             # GraphGPS's loader raises where it should decline.
@@ -165,6 +173,7 @@ def _source_key(config: Config) -> str:
     dataset = config["dataset"]
     names = ("format", "name", "dir", "task_type", "arguments")
     parts = [*(dataset[key] for key in names), keys.reading(config), _grouping(config)]
+    parts += filter(None, [keys.augmenting(config)])
     if keys.is_in_memory(config):
         return digest(*parts, _given(config).fingerprint)
     if other_loaders():
@@ -206,7 +215,9 @@ def _load(config: Config) -> Corpus:
     corpus = replace(corpus, own=keys.is_own(config))
 
     def check() -> Corpus:
-        task = as_task(corpus, dataset["task"], dataset["task_type"], reading)
+        wanted, regression = keys.augmenting(config), dataset["task_type"] == "regression"
+        whole = structure.augment(corpus, wanted, regression, cache) if wanted else corpus
+        task = as_task(whole, dataset["task"], dataset["task_type"], reading)
         return groups.with_groups(task, _grouping(config), cache)
 
     return _named_errors(corpus, check)

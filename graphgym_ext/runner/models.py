@@ -27,8 +27,13 @@ def build_model(corpus: Corpus, seed: int, dim_in: int | None = None) -> Module:
     share.dim_in, share.dim_out, share.num_splits = dim_in or corpus.dim_in, corpus.dim_out, 3
     if cfg.dataset.node_encoder and not x.is_floating_point():
         share.num_node_types = int(x[:, 0].max()) + 1
-    if corpus.data.edge_attr is not None:
+    constant_edges = cfg.dataset.edge_encoder and cfg.dataset.edge_encoder_name == "DummyEdge"
+    if constant_edges:
+        cfg.dataset.edge_dim = cfg.gnn.dim_inner
+    elif corpus.data.edge_attr is not None:
         share.num_edge_features = corpus.data.num_edge_features
+        if cfg.dataset.edge_encoder_name == "TypeDictEdge" and corpus.data.edge_attr.numel():
+            share.num_edge_types = int(corpus.data.edge_attr[:, 0].max()) + 1
         # Layers get the encoded width, unless the encoder itself may read edge_dim as the raw one.
         encoded = cfg.dataset.edge_encoder and (
             cfg.dataset.edge_encoder_name == "LinearEdge"
@@ -37,7 +42,8 @@ def build_model(corpus: Corpus, seed: int, dim_in: int | None = None) -> Module:
         cfg.dataset.edge_dim = cfg.gnn.dim_inner if encoded else share.num_edge_features
     seed_generators(seed, 0)
     model = register.network_dict[cfg.model.type](dim_in=share.dim_in, dim_out=share.dim_out)
-    if corpus.data.edge_attr is None and _reads_edges(model) and not foreign_parts(model):
+    has_edges = constant_edges or corpus.data.edge_attr is not None
+    if not has_edges and _reads_edges(model) and not foreign_parts(model):
         raise InputError(NO_EDGE_FEATURES)  # Someone else's encoder might have made them.
     mend(model)
     speed_up(model)

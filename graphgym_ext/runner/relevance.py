@@ -36,7 +36,8 @@ _ONLY_IF: dict[str, Callable[[Config], bool]] = {
     "optim.momentum": lambda config: config["optim"]["optimizer"] == "sgd",
     "optim.clip_grad_norm_value": lambda config: config["optim"]["clip_grad_norm"],
     "optim.num_warmup_epochs": _scheduled("warmup"),
-    **dict.fromkeys(("optim.steps", "optim.lr_decay"), _scheduled("step")),
+    "optim.steps": _scheduled("step"),
+    "optim.lr_decay": lambda config: config["optim"]["scheduler"] in ("step", "plateau"),
     **dict.fromkeys(
         ("optim.reduce_factor", "optim.schedule_patience", "optim.min_lr"), _scheduled("plateau")
     ),

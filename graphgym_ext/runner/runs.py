@@ -29,6 +29,7 @@ from graphgym_ext.runner.cohorts import (
     ready_model,
 )
 from graphgym_ext.runner.loader import load_corpus, load_data
+from graphgym_ext.runner.memory import check_pairs
 from graphgym_ext.runner.models import foreign_parts
 from graphgym_ext.runner.objective import check_split, objective
 from graphgym_ext.train import engine, resume
@@ -61,6 +62,7 @@ def check_design(config: Config, try_out: bool = False) -> bool:
     check_split(corpus, split, goal.selection)
     with live(config):
         model = ready_model(config, corpus, split, config["seed"], _CPU)
+        check_pairs(config, model, corpus)
         first = RunSpec("", config, config["seed"], 0)
         if path not in ("auto", "plain") and (reason := judge(first, model, goal, _CPU).reason):
             raise InputError(_refusal(path, reason))

@@ -114,7 +114,7 @@ def evaluation_batches(
     A built-in model's output for a graph ignores the rest of the batch, so batches can be large.
     """
     size = settings.batch_size
-    if not settings.foreign:
+    if settings.large_batches:
         size = max(
             size, int(_EVALUATION_NODES[store.device.type == "cpu"] / len(ids) / store.mean_nodes)
         )

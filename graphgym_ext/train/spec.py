@@ -40,6 +40,7 @@ class Settings:
     momentum: float = 0.9
     # The model has modules from elsewhere, so nothing is assumed of it.
     foreign: bool = False
+    large_batches: bool = True  # Whether evaluation may take more graphs at once than training.
     # Runs before any Python code of the model, which may read global state.
     enter: Callable[[], None] = lambda: None
 

@@ -92,7 +92,7 @@ def test_values_are_read_as_meant(read, key, text, value):
         ("train: {sampler: neighbor}", "must stay full_batch"),
         ("gnn: {skip_every: 2}", "must stay 1"),
         ("dataset: {transform: ego}", "must stay none"),
-        ("dataset: {augment_feature: [node_degree]}", "not computed"),
+        ("posenc_LapPE.model: Transformer", "through a DeepSet"),
         ("posenc_RWSE.kernel.times_func: exit()", "must read range"),
         ("posenc_RWSE.model: mlp", "one linear layer"),
         ("train.mode: inference-only", "one training loop"),

@@ -44,6 +44,18 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
             "wandb.name": "",
         },
         "train.batch_order": "auto",
+        **{f"dataset.augment_{key}": [] for key in ("feature", "feature_dims")},
+        **{"dataset.augment_feature_repr": "original", "dataset.augment_label": ""},
+        **{f"dataset.{side}_encoder_num_types": 0 for side in ("node", "edge")},
+        **{"dataset.augment_label_dims": 0, "gnn.residual": False, "gnn.ffn": False},
+        **{"backbone.classifier": False, "backbone.layer_norm": False},
+        **{"gt.layer_type": "GINE+Transformer", "gt.layers": 3, "gt.n_heads": 8},
+        **{"gt.dim_hidden": 0, "gt.dropout": 0.0, "gt.attn_dropout": 0.0, "gt.batch_norm": True},
+        **{"lappe.dim": 16, "lappe.frequencies": 10, "lappe.layers": 3, "lappe.laplacian": "sym"},
+        **{"pool.levels": 2, "pool.layers": 1, "grit.steps": 17, "subgraphormer.roots": 1.0},
+        **{"mid.scores": 1, "mid.drop": 0.1, "patches.count": 16, "patches.binary": False},
+        **{"mixer.layers": 2, "mixer.dropout": 0.0, "mixer.steps": 8, "mixer.draws": 8},
+        **{"gknn.masks": 16, "gknn.nodes": 6, "gknn.hops": 3, "gknn.weight": 1000.0},
     }
     assert later.items() <= identity.first_defaults().items()
     first = {key: value for key, value in identity.first_defaults().items() if key not in later}

@@ -1,7 +1,7 @@
 """Whole networks for node tasks: LEDF's backbones and its rivals."""
 
 from graphgym_ext.nn.node_models.base import Layers, NodeModel
-from graphgym_ext.nn.node_models.classic import APPNP, GCN, GIN, MLP
+from graphgym_ext.nn.node_models.classic import APPNP, GCN, GIN, MLP, SAGE
 from graphgym_ext.nn.node_models.gat import GAT
 from graphgym_ext.nn.node_models.gcnii import GCNII
 from graphgym_ext.nn.node_models.h2gcn import H2GCN
@@ -19,6 +19,7 @@ __all__ = [
     "IRC",
     "MLP",
     "NDLS",
+    "SAGE",
     "JKNet",
     "Layers",
     "NodeModel",

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from torch import Tensor
-from torch.nn import BatchNorm1d, Dropout, Module, ReLU, Sequential, functional
+from torch.nn import Dropout, Module, ReLU, Sequential, functional
 from torch_geometric.nn import Linear
 
 from graphgym_ext.ops.sparse import adjacency
@@ -36,7 +36,7 @@ class Layers:
     dropout: float = 0.5
     input_dropout: float = 0.5
     act: Callable[[], Module] = ReLU
-    norm: Callable[[int], BatchNorm1d] | None = None
+    norm: Callable[[int], Module] | None = None
     l2_norm: bool = False
 
     def widths(self) -> list[tuple[int, int]]:

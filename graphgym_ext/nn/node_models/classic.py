@@ -1,5 +1,6 @@
 """The classic backbones. They project before they aggregate, which keeps sparse features sparse."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -37,6 +38,17 @@ class Aggregate(Module):
         return convolve(self, x, graph)
 
 
+class AggregateBeside(Aggregate):
+    """That, plus another linear map of the node itself."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels)
+        self.root = linear(in_channels, out_channels, bias=False)
+
+    def forward(self, x: Tensor, graph: SparseMatrix) -> Tensor:
+        return super().forward(x, graph) + self.root(x)
+
+
 class Isomorphism(Module):
     r"""A two-layer MLP of :math:`\mathbf{A} \mathbf{X}`, where :math:`\mathbf{A}` sums a node
     and its neighbours."""
@@ -58,15 +70,19 @@ class Stack(NodeModel):
         layers (Layers): Sizes, dropout and activation.
         residual (bool, optional): Whether each layer adds a linear map of its own input.
             (default: :obj:`False`)
+        classifier (bool, optional): Whether all layers are hidden ones, and a linear one follows.
+            (default: :obj:`False`)
     """
 
-    def __init__(self, layers: Layers, residual: bool = False) -> None:
+    def __init__(self, layers: Layers, residual: bool = False, classifier: bool = False) -> None:
         super().__init__(layers)
-        widths = layers.widths()
+        widths = replace(layers, num_layers=layers.num_layers + classifier).widths()
+        own = widths[: layers.num_layers]
         self.convs = ModuleList(
-            self.layer(*pair, last=index == len(widths) - 1) for index, pair in enumerate(widths)
+            self.layer(*pair, last=index == len(widths) - 1) for index, pair in enumerate(own)
         )
-        self.skips = ModuleList(linear(*pair, bias=False) for pair in widths if residual)
+        self.convs.extend(Dense(*pair) for pair in widths[len(own) :])
+        self.skips = ModuleList(linear(*pair, bias=False) for pair in own if residual)
         self.acts = ModuleList(layers.activation() for _ in widths[1:])
 
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
@@ -77,7 +93,7 @@ class Stack(NodeModel):
         for index, conv in enumerate(self.convs):
             if index > 0:
                 x = self.dropout(self.acts[index - 1](x))
-            x = conv(x, graph) + self.skips[index](x) if self.skips else conv(x, graph)
+            x = conv(x, graph) + self.skips[index](x) if index < len(self.skips) else conv(x, graph)
         return x
 
 
@@ -101,6 +117,22 @@ class GCN(Stack):
 
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
         return Aggregate(in_channels, out_channels)
+
+
+class SAGE(Stack):
+    r"""The network from the `"Inductive Representation Learning on Large Graphs"
+    <https://arxiv.org/abs/1706.02216>`_ paper, with the mean. Arguments as for :class:`Stack`.
+
+    .. math::
+        \mathbf{X}^{\prime} = \mathbf{X} \mathbf{W}_1 + \mathbf{D}^{-1} \mathbf{A} \mathbf{X}
+        \mathbf{W}_2 + \mathbf{b}
+    """
+
+    def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
+        return AggregateBeside(in_channels, out_channels)
+
+    def prepare(self, x: Tensor, edge_index: Tensor, weight: Tensor | None = None) -> SparseMatrix:
+        return adjacency(edge_index, len(x), "mean", x.dtype, weight)
 
 
 class GIN(Stack):
@@ -133,12 +165,18 @@ class APPNP(Stack):
         residual (bool, optional): As for :class:`Stack`. (default: :obj:`False`)
         steps (int, optional): Propagation steps :math:`K`. (default: :obj:`10`)
         alpha (float, optional): Teleport probability :math:`\alpha`. (default: :obj:`0.1`)
+        classifier (bool, optional): As for :class:`Stack`. (default: :obj:`False`)
     """
 
     def __init__(
-        self, layers: Layers, residual: bool = False, steps: int = 10, alpha: float = 0.1
+        self,
+        layers: Layers,
+        residual: bool = False,
+        steps: int = 10,
+        alpha: float = 0.1,
+        classifier: bool = False,
     ) -> None:
-        super().__init__(layers, residual)
+        super().__init__(layers, residual, classifier)
         self.steps, self.alpha = steps, alpha
 
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:

@@ -25,13 +25,16 @@ class GAT(Stack):
         residual (bool, optional): As for :class:`Stack`. (default: :obj:`False`)
         heads (int, optional): The heads that share each hidden layer's width. The last layer
             has one. (default: :obj:`8`)
+        classifier (bool, optional): As for :class:`Stack`. (default: :obj:`False`)
     """
 
-    def __init__(self, layers: Layers, residual: bool = False, heads: int = 8) -> None:
+    def __init__(
+        self, layers: Layers, residual: bool = False, heads: int = 8, classifier: bool = False
+    ) -> None:
         if layers.hidden_channels % heads:
             raise InputError(f"{heads} heads cannot share a width of {layers.hidden_channels}.")
         self.heads = heads
-        super().__init__(layers, residual)
+        super().__init__(layers, residual, classifier)
 
     def layer(self, in_channels: int, out_channels: int, last: bool) -> Module:
         return Attend(in_channels, out_channels, 1 if last else self.heads, self.layers.dropout)

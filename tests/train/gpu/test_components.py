@@ -8,6 +8,7 @@ import pytest
 from convolutions import Layer
 from torch_geometric.graphgym import register
 
+from graphgym_ext.components.graph_models import MODELS as GRAPH_MODELS
 from graphgym_ext.runner.models import is_known
 from graphgym_ext.runner.runs import train_runs
 from graphgym_ext.train import loop
@@ -16,6 +17,12 @@ from graphgym_ext.train.capture import Captures
 # Adam would turn the rounding noise of a bias before a batch norm into full steps.
 SGD = {"optim__optimizer": "sgd", "train__batch_order": "aligned", "gnn__dropout": 0.2}
 PLAIN_ONLY = {"generalsampleedgeconv", "gps", "set2set", "gmt", "diffpool", "asap"}
+PLAIN_ONLY |= {"grit", "subgraphormer", "graph_mamba", "GPSModel", *GRAPH_MODELS} - {"unionsnn"}
+# These draw from the device's own generator as they train.
+RANDOM = {"graph_mamba", "gknn", "gsapool_mid", "mlp_mixer"}
+NEEDS = {name: {"gnn__layers_pre_mp": 0, "patches__count": 3} for name in GRAPH_MODELS}
+NEEDS |= {name: {"gnn__layer_type": "gatedgcn"} for name in ("vn_g", "custom_gnn")}
+NEEDS["subgraphormer"] = {"gnn__dim_inner": 6}
 
 
 def built_in(registry):
@@ -28,7 +35,10 @@ COMPONENTS = [
     *(("graphs", "gnn__stage_type", name) for name in built_in(register.stage_dict)),
     *(("graphs", "model__graph_pooling", name) for name in built_in(register.pooling_dict)),
     *(("graphs", "gnn__head", name) for name in ("graph", "san_graph", "mlp_graph")),
-    *(("nodes", "model__type", name) for name in built_in(register.network_dict)),
+    *(
+        ("graphs" if name in GRAPH_MODELS else "nodes", "model__type", name)
+        for name in built_in(register.network_dict)
+    ),
     *(("nodes", "gnn__head", name) for name in ("node", "ledf")),
     *(("nodes", "gnn__layer_type", name) for name in ("dccconv", "gatconv", "sageconv")),
 ]
@@ -47,7 +57,7 @@ def test_every_component(data, key, name, specs, any_card, same_curves):
     keys |= (
         {"gnn__layers_pre_mp": 1, "gnn__layers_mp": 1} if data == "graphs" else {"ndls__steps": 5}
     )
-    expected = list(train_runs(specs(data, 2, train__path="plain", **keys), "cpu"))
+    keys |= NEEDS.get(name, {}) if key in ("model__type", "gnn__stage_type") else {}
     with any_card():
         found = list(train_runs(specs(data, 2, **keys), "cuda"))
     for record in (result.record for result in found):
@@ -55,7 +65,9 @@ def test_every_component(data, key, name, specs, any_card, same_curves):
         assert record.path == path and "Traceback" not in str(record.path_reason), (
             record.error or record.path_reason
         )
-    same_curves(found, expected)
+        assert record.status == "ok", record.error
+    if name not in RANDOM:
+        same_curves(found, list(train_runs(specs(data, 2, train__path="plain", **keys), "cpu")))
 
 
 @pytest.mark.parametrize("data", ["nodes", "loopless"])
