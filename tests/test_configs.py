@@ -9,6 +9,7 @@ import torch
 from torch_geometric.data import Data, InMemoryDataset
 from torch_geometric.graphgym import register
 
+from graphgym_ext.components.graph_models import MODELS as GRAPH_MODELS
 from graphgym_ext.config.reading import read_yaml
 from graphgym_ext.config.template import resolve
 from graphgym_ext.results.layout import flatten
@@ -80,6 +81,8 @@ def train(tmp_path_factory):
     def train(config):
         data = GRAPHS if config["dataset"]["task"] == "graph" else NODES
         if config["dataset"]["node_encoder"] and "Atom" in config["dataset"]["node_encoder_name"]:
+            data = MOLECULES
+        if config["model"]["type"] in GRAPH_MODELS:  # Their preprocessing takes a while.
             data = MOLECULES
         values = dict(flatten(config)) | SMALL | data | {"dataset.dir": folder}
         values["gnn.layers_mp"] = min(values["gnn.layers_mp"], 3)

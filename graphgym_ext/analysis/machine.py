@@ -34,6 +34,7 @@ _STACK = {"cpu": 2, "cuda": 32}
 _MOST_EPOCHS = 500
 EXTRAS = {
     "borf": ["ot"],
+    "rivals": ["mambapy", "pymetis"],
     "excel": ["openpyxl"],
     "molecules": ["ogb", "rdkit"],
     "ogb": ["ogb"],

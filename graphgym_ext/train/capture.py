@@ -43,6 +43,13 @@ class Captures:
     def has(self, key: Hashable) -> bool:
         return key in self.replays and (key not in self.constants or self.constants[key].hold)
 
+    def overwrite(self, tensor: Tensor, values: Tensor) -> None:
+        """Changes what steps read. A tape that has built on the old values is recorded anew."""
+        for key, constants in self.constants.items():
+            if constants.include(tensor) and not torch.equal(tensor, values):
+                self.replays.pop(key, None)
+        tensor.data.copy_(values)  # Equal values must not count as an edit.
+
     def _capture_and_check(self, key: Hashable, step: Step) -> Step:
         before = self._snapshot()
         # The plain steps go first: they also fill the caches, which must lie outside the capture.

@@ -104,8 +104,7 @@ class Cohort:
         assert ended.captures is not None
         ended.learner.refill(self.learner)
         for ours, theirs in zip(self.feed.own, ended.feed.own, strict=True):
-            if ours.is_cuda or not torch.equal(ours, theirs):  # A tape may have built on it.
-                theirs.copy_(ours)
+            ended.captures.overwrite(theirs, ours)
             ours.set_(theirs)  # type: ignore[call-overload]
         self.learner, self.step, self.seen = ended.learner, ended.step, ended.seen
         self.captures = ended.captures

@@ -125,7 +125,7 @@ def test_beside_a_loader_that_claims_every_format(use, monkeypatch):
     assert next(iter(register.loader_dict.values())) is load_for_graphgym
     assert load_for_graphgym("PyG-TUDataset", "MUTAG", "") is theirs
     assert load_for_graphgym("PyG", "CSBM", cfg.dataset.dir)[0].num_nodes == 80
-    assert load_for_graphgym("nx", "CSBM", "") is None
+    assert load_for_graphgym("theirs", "CSBM", "") is None
     assert load_for_graphgym("PyG", "unheard-of", "") is None
 
 

@@ -99,7 +99,7 @@ optim.max_epoch epoch [100]"""
 @pytest.mark.parametrize(
     "grid, cause",
     [
-        ("\ngnn.dropuot d [0]", r"g.txt, line 2: gnn.dropuot is not .* gnn.dropout\?"),
+        ("\ngnn.dropuot d [0]", r"g.txt, line 2: gnn.dropuot is not .* mean gnn.dropout"),
         ("gnn.layer_type l [gcn_conv]", "line 1: gnn.layer_type cannot be 'gcn_conv'.* gcnconv"),
         ("preset.model m [gim]", "Did you mean gin"),
         ("out_dir o [a,b]", "cannot be swept"),

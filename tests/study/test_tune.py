@@ -170,6 +170,7 @@ class TestRanges:
             "appnp.alpha",
             "backbone.input_dropout",
             "backbone.residual",
+            "backbone.classifier",
         }
         assert "gnn.dropout" not in appnp and not Path("results").exists()
 

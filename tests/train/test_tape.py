@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from graphgym_ext.nn import LEDF
 from graphgym_ext.ops.norm import l2_normalize
 from graphgym_ext.ops.sparse import adjacency
+from graphgym_ext.runner.runs import train_runs
 from graphgym_ext.train import tape
 from graphgym_ext.train.capture import Captures
 from graphgym_ext.train.padding import gather_rows
@@ -232,15 +233,18 @@ def test_with_few_labels_no_call_takes_all_nodes(calls):
 
 
 @pytest.mark.parametrize("head", ["node", "ledf"])
-def test_runs_on_other_labels_train_as_they_do_plainly(head, train, curves, float64, monkeypatch):
+def test_runs_on_other_labels_train_as_they_do_plainly(head, specs, curves, float64, monkeypatch):
     """Each run takes over the steps of the one before, which were cut to that run's labels."""
     monkeypatch.setattr(pruning, "LEAST_ROWS", 10)
     pruned, run = [], tape.run_pruned
     monkeypatch.setattr(tape, "run_pruned", lambda *given: pruned.append(1) or run(*given))
     keys = {"model__type": "gcn", "gnn__batchnorm": False, "gnn__head": head, "gnn__dropout": 0.3}
     keys |= {"backbone__input_dropout": 0.3, "dataset__split": [0.1, 0.1, 0.1]}
-    fast, plain = (train("nodes", 3, train__path=path, **keys) for path in ("captured", "plain"))
-    assert len(pruned) == 6
+    fast, plain = (
+        list(train_runs([runs[0], runs[0], runs[1], runs[2]], "cpu"))
+        for runs in (specs("nodes", 3, train__path=path, **keys) for path in ("captured", "plain"))
+    )
+    assert len(pruned) == 7  # The second run has the first's labels, and keeps its training step.
     torch.testing.assert_close(list(map(curves, fast)), list(map(curves, plain)))
 
 

@@ -6,6 +6,7 @@ CUDA graph, tensors from outside the step are read and written in place, and all
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -25,7 +26,7 @@ class Tapes:
 
     def __init__(self) -> None:
         self.arena = Arena()
-        self.changing: set[torch.UntypedStorage] = set()
+        self.changing: WeakSet[torch.UntypedStorage] = WeakSet()
 
     def expect_changes(self, tensors: Iterable[Tensor]) -> None:
         self.changing.update(tensor.untyped_storage() for tensor in tensors)

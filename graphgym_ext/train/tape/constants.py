@@ -34,6 +34,11 @@ class Constants:
             self.relied_on[tensor] = private.edits(tensor)
         return tensor
 
+    def include(self, tensor: Tensor) -> bool:
+        """Tells whether something was computed from this tensor's memory."""
+        storage = tensor.untyped_storage()
+        return any(other.untyped_storage() is storage for other in self.relied_on)
+
     @property
     def hold(self) -> bool:
         return all(private.edits(tensor) == edits for tensor, edits in self.relied_on.items())
