@@ -73,9 +73,16 @@ def main() -> None:
     print("| method | device | median s | range s | CPU s | extra MB | speed-up |")
     print("|---" * 7 + "|")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for method in ["scikit-learn", *args.similarity]:
-            device = "cpu" if method == "scikit-learn" else args.device
-            runs = [pool.submit(measure, method, device, args).result() for _ in range(args.repeat)]
+        devices = {"scikit-learn": "cpu"} | dict.fromkeys(args.similarity, args.device)
+        turns = [  # In turns, since a shared machine's speed drifts.
+            {
+                name: pool.submit(measure, name, device, args).result()
+                for name, device in devices.items()
+            }
+            for _ in range(args.repeat)
+        ]
+        for method, device in devices.items():
+            runs = [turn[method] for turn in turns]
             row = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
             rows.append({"method": method, "device": device, **row, "runs": runs})
             rows[-1]["speed_up"] = speed_up = rows[0]["seconds"] / row["seconds"]

@@ -14,7 +14,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -36,18 +35,17 @@ from graphgym_ext.train.tape import kernels
 from graphgym_ext.train.tape.calls import Call, is_sparse_product
 
 DENSE, SPARSE = "dense products", "sparse products"
+_PRODUCT_TIMES: list[float] = []
 
 
-@cache
 def limit() -> float:
-    """Returns the most floating-point operations a second that this core has shown."""
+    """Returns the most floating-point operations a second that this core has shown so far."""
     left, right, out = torch.rand(3000, 128), torch.rand(128, 256), torch.empty(3000, 256)
-    times = []
-    for _ in range(200):
+    for _ in range(100):
         started = time.perf_counter()
         torch.mm(left, right, out=out)
-        times.append(time.perf_counter() - started)
-    return 2 * left.numel() * right.size(1) / min(times)
+        _PRODUCT_TIMES.append(time.perf_counter() - started)
+    return 2 * left.numel() * right.size(1) / min(_PRODUCT_TIMES)
 
 
 def work(call: Call) -> tuple[str, int]:
